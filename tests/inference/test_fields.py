@@ -6,6 +6,7 @@ from scipy import stats
 
 import posterity as po
 from posterity.inference.transforms import field as fields
+from posterity.inference.transforms import field_lattice
 
 SIZE = 80
 rng = np.random.default_rng(0)
@@ -75,6 +76,33 @@ def test_counts_match_nuts_even_from_a_wrong_approximation(by_nuts, error, monke
     np.testing.assert_allclose(found["sd"], by_nuts["sd"], rtol=0.1)
 
 
+@pytest.mark.parametrize("spacings", [(), (3.0,)], ids=["no lattice", "far too coarse"])
+def test_counts_match_nuts_whatever_the_lattice(by_nuts, spacings, monkeypatch):
+    monkeypatch.setattr(field_lattice, "_SPACINGS", spacings)
+    monkeypatch.setattr(field_lattice, "_LARGEST_ERROR", np.inf)
+    assert misses(fit(COUNTS, method="gibbs").summary("slope", "sd", "level[9]"), by_nuts) < 4
+
+
+@pytest.mark.filterwarnings("ignore::posterity.PosterityWarning")
+def test_an_interpolated_map_has_the_right_jacobian_and_spares_factorisations(monkeypatch):
+    made, right = [], field_lattice.Lattice.map_at
+    monkeypatch.setattr(field_lattice.Lattice, "map_at", lambda *x: made.append(right(*x)) or made[-1])
+    fit(GAUSSIAN, method="gibbs", chains=1, draws=100)
+    interpolated = [each for each in made if not isinstance(each, fields.FactoredMap)]
+    assert len(interpolated) > len(made) / 2
+    own, identity = interpolated[-1], np.eye(SIZE + 1)
+    slopes = np.array([own.position(e) - own.position(0 * e) for e in identity])
+    assert np.linalg.slogdet(slopes[:, slopes.any(axis=0)])[1] == pytest.approx(own.log_jacobian)
+    np.testing.assert_allclose(own.pull(np.arange(SIZE + 3.0)), slopes @ np.arange(SIZE + 3.0), atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::posterity.PosterityWarning")
+def test_a_lattice_with_no_room_for_more_points_gives_the_same_draws(monkeypatch):
+    kept = fit(COUNTS, method="gibbs", draws=30, warmup=30)
+    monkeypatch.setattr(field_lattice.Lattice, "_room", property(lambda _: 1, lambda *_: None), raising=False)
+    np.testing.assert_array_equal(kept["level"], fit(COUNTS, method="gibbs", draws=30, warmup=30)["level"])
+
+
 def test_a_missing_jacobian_is_caught(by_nuts, monkeypatch):
     monkeypatch.setattr(fields.FieldMap, "log_jacobian", property(lambda _: 0.0, lambda *_: None), raising=False)
     with pytest.warns(po.PosterityWarning):
@@ -85,7 +113,7 @@ def test_a_missing_jacobian_is_caught(by_nuts, monkeypatch):
 @pytest.mark.filterwarnings("ignore::posterity.PosterityWarning")
 def test_the_map_is_a_bijection_with_the_right_jacobian(monkeypatch):
     made = []
-    monkeypatch.setattr(fields.FieldMap, "z_at", lambda *x, z_at=fields.FieldMap.z_at: made.append(x) or z_at(*x))
+    monkeypatch.setattr(fields.FactoredMap, "z_at", lambda *x, z_at=fields.FactoredMap.z_at: made.append(x) or z_at(*x))
     fit(COUNTS, method="gibbs", chains=1, draws=1, warmup=0, init={"sd": 0.4, "level": np.zeros(SIZE)})
     standard, position = made[0]
     np.testing.assert_allclose(standard.position(z := standard.z_at(position)), position, atol=1e-9)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from functools import cached_property
 
 import numpy as np
 
@@ -33,6 +34,15 @@ class Factor(ABC):
     @abstractmethod
     def selected_inverse(self) -> np.ndarray:
         """The entries of A⁻¹ that are in the pattern, laid out as the values of A were."""
+
+    @property
+    @abstractmethod
+    def entries(self) -> np.ndarray:
+        """All its numbers. A weighted mean of those of several factors of one pattern also makes a factor."""
+
+    @abstractmethod
+    def with_entries(self, entries: np.ndarray) -> Factor | None:
+        """The factor of the same pattern that has these `entries`, or None if its determinant is not finite."""
 
     def _checked(self, vectors: np.ndarray) -> np.ndarray:
         vectors = np.asarray(vectors, dtype=np.float64)
@@ -67,6 +77,13 @@ class DiagonalFactor(Factor):
     def selected_inverse(self) -> np.ndarray:
         return self._variances.copy()
 
+    @property
+    def entries(self) -> np.ndarray:
+        return self._variances
+
+    def with_entries(self, entries: np.ndarray) -> DiagonalFactor | None:
+        return self.of(1 / entries)
+
 
 class SparseFactor(Factor):
     """Sparse columns, followed by a dense block if the layout has one."""
@@ -81,16 +98,27 @@ class SparseFactor(Factor):
         storage, work = np.zeros(layout.length), np.empty(len(layout.order))
         if not columns.eliminate(*_indices(layout), values, storage, work, _scratch(layout)):
             return None
-        log_determinant = float(np.log(storage[: layout.sparse_size], out=work[: layout.sparse_size]).sum())
         if layout.dense_size:
             from posterity.linalg import dense
 
-            block = layout.dense_block(storage)
-            if not dense.factor(block):
+            if not dense.factor(layout.dense_block(storage)):
                 return None
-            log_determinant += 2.0 * float(np.log(block.diagonal()).sum())
+        return cls._stored(layout, storage)
+
+    @classmethod
+    def _stored(cls, layout: FactorLayout, storage: np.ndarray) -> SparseFactor | None:
+        log_determinant = float(np.log(storage[: layout.sparse_size]).sum())
+        if layout.dense_size:
+            log_determinant += 2.0 * float(np.log(layout.dense_block(storage).diagonal()).sum())
         # A NaN or infinity anywhere in the matrix reaches some pivot, and so the determinant.
         return cls(layout, storage, log_determinant) if math.isfinite(log_determinant) else None
+
+    @property
+    def entries(self) -> np.ndarray:
+        return self._storage
+
+    def with_entries(self, entries: np.ndarray) -> SparseFactor | None:
+        return self._stored(self._layout, entries)
 
     def solve(self, b: np.ndarray) -> np.ndarray:
         return self._substitute_back(self._substitute_forward(self._checked(b))).reshape(np.shape(b))
@@ -98,12 +126,12 @@ class SparseFactor(Factor):
     def correlate(self, z: np.ndarray) -> np.ndarray:
         layout, z = self._layout, self._checked(z)
         vectors = z.reshape(-1, self.size).take(layout.order, axis=1)
-        vectors[:, : layout.sparse_size] /= np.sqrt(self._storage[: layout.sparse_size])
+        vectors[:, : layout.sparse_size] /= self._root_pivots
         return self._substitute_back(vectors).reshape(z.shape)
 
     def whiten(self, b: np.ndarray) -> np.ndarray:
         vectors = self._substitute_forward(self._checked(b))
-        vectors[:, : self._layout.sparse_size] *= np.sqrt(self._storage[: self._layout.sparse_size])
+        vectors[:, : self._layout.sparse_size] *= self._root_pivots
         return vectors.take(self._layout.places, axis=1).reshape(np.shape(b))
 
     def selected_inverse(self) -> np.ndarray:
@@ -115,6 +143,10 @@ class SparseFactor(Factor):
             dense.invert(layout.dense_block(self._storage), layout.dense_block(inverse[: layout.length]))
         columns.invert(*_indices(layout), self._storage, inverse, values, _scratch(layout))
         return values
+
+    @cached_property
+    def _root_pivots(self) -> np.ndarray:
+        return np.sqrt(self._storage[: self._layout.sparse_size])
 
     def _solve_dense(self, vectors: np.ndarray, *, transposed: bool) -> None:
         if self._layout.dense_size and len(vectors):

@@ -78,6 +78,11 @@ class Field:
         if set(self._shaping).isdisjoint(g.inputs_of(*slopes)):
             self._rows = self.slope_and_rows(self.reference, density)[1]
 
+    def reference_at(self, hyper: np.ndarray) -> np.ndarray:
+        position = self.reference.copy()
+        position[self.hyper] = hyper
+        return position
+
     def slope_and_rows(self, origin: np.ndarray, density: Workspace) -> tuple[np.ndarray, np.ndarray]:
         """The gradient, and the coefficients' rows of minus the Hessian, which often do not depend on θ."""
         slope = density(origin)[1].copy()
@@ -93,8 +98,8 @@ class Field:
     def start(self, chain: int, given: Values, rng: np.random.Generator) -> np.ndarray:
         density, curvature = self.space.gradient_kernel.workspace(), self.curvature.workspace()
 
-        def map_at(hyper: np.ndarray) -> FieldMap:
-            return FieldMap(self, hyper, density, curvature)
+        def map_at(hyper: np.ndarray) -> FactoredMap:
+            return FactoredMap(self, hyper, density, curvature)
 
         def draw(dispersion: float) -> np.ndarray:
             hyper = self.reference[self.hyper] + dispersion * self.hyper_root @ rng.standard_normal(len(self.hyper))
@@ -126,50 +131,65 @@ class Field:
 
 
 class FieldMap:
-    """The map between z and positions for one θ. The coefficients are eliminated last, as a small dense block."""
+    """The map between z and positions for one θ. The coefficients are eliminated last, as a small dense block.
 
-    def __init__(self, field: Field, hyper: np.ndarray, density: Workspace, curvature: Workspace) -> None:
-        self._field, self.hyper, self._origin = field, hyper.copy(), field.reference.copy()
-        self._origin[field.hyper] = hyper
-        self._values = curvature(hyper)[0].copy()
-        self._factor = self._positive_factor()
-        slope, rows = field.slope_and_rows(self._origin, density)
-        if not np.abs(rows).sum() + np.abs(slope).sum() < 1e100:  # far out in θ, where any finite map will do
-            slope, rows = np.zeros_like(slope), np.zeros_like(rows)
-        self._border = self._factor.whiten(rows[:, field.globals :])
-        rest = rows[:, field.coefficients] - self._border @ self._border.T
-        # In units of the steps, which are all the same small part of an sd, so that one floor suits every eigenvalue.
-        sizes, axes = np.linalg.eigh(rest * field.steps * field.steps[:, None])
-        sizes = np.maximum(np.abs(sizes), 1e-15)
-        self._root = field.steps[:, None] * (axes / np.sqrt(sizes)) @ axes.T  # symmetric, so it is continuous in θ
-        self.log_jacobian = -0.5 * (self._factor.log_determinant + float(np.log(sizes / field.steps**2).sum()))
-        self._offset = self.pull(slope + field.skew)
+    `factor` is that of the effects' precision, `border` joins the coefficients to it, and `root` is theirs. `offset`
+    is added to z.
+    """
 
-    def _positive_factor(self) -> Factor:
-        """Where the likelihood curves the wrong way, a heavier diagonal; failing that, the factor at the mode."""
-        field, size = self._field, self._field.laplace.hessian.size
-        diagonal = self._values[:size].copy()
-        for extra in (0, 0.02, 0.2, 2):
-            self._values[:size] = np.abs(diagonal) * (1 + extra)
-            if factor := field.laplace.pattern.factor(self._values):
-                return factor
-        self._values = field.point.precision
-        return field.point.factor
+    def __init__(
+        self, field: Field, hyper: np.ndarray, factor: Factor, border: np.ndarray, root: np.ndarray, offset: np.ndarray
+    ) -> None:
+        self._field, self.hyper, self._origin = field, hyper.copy(), field.reference_at(hyper)
+        self.factor, self.border, self.root, self.offset = factor, border, root, offset
+        self.log_jacobian = float(np.linalg.slogdet(root)[1]) - 0.5 * factor.log_determinant
 
     def position(self, z: np.ndarray) -> np.ndarray:
-        field, count, shifted, position = self._field, len(self._root), z + self._offset, self._origin.copy()
-        change = self._root @ shifted[:count]
+        field, count, shifted, position = self._field, len(self.root), z + self.offset, self._origin.copy()
+        change = self.root @ shifted[:count]
         position[field.coefficients] += change
-        position[field.globals :] += self._factor.correlate(shifted[count:] - change @ self._border)
+        position[field.globals :] += self.factor.correlate(shifted[count:] - change @ self.border)
         return position
 
     def pull(self, slope: np.ndarray) -> np.ndarray:
         """From a gradient with respect to the position, that with respect to z."""
-        effects = self._factor.whiten(slope[self._field.globals :])
-        return np.concatenate([(slope[self._field.coefficients] - self._border @ effects) @ self._root, effects])
+        effects = self.factor.whiten(slope[self._field.globals :])
+        return np.concatenate([(slope[self._field.coefficients] - self.border @ effects) @ self.root, effects])
+
+
+class FactoredMap(FieldMap):
+    """The map that comes from factoring the precision at θ."""
+
+    def __init__(self, field: Field, hyper: np.ndarray, density: Workspace, curvature: Workspace) -> None:
+        self._values, factor = _positive_factor(field, curvature(hyper)[0].copy())
+        slope, rows = field.slope_and_rows(field.reference_at(hyper), density)
+        if not np.abs(rows).sum() + np.abs(slope).sum() < 1e100:  # far out in θ, where any finite map will do
+            slope, rows = np.zeros_like(slope), np.zeros_like(rows)
+        border = factor.whiten(rows[:, field.globals :])
+        rest = rows[:, field.coefficients] - border @ border.T
+        # In units of the steps, which are all the same small part of an sd, so that one floor suits every eigenvalue.
+        sizes, axes = np.linalg.eigh(rest * field.steps * field.steps[:, None])
+        sizes = np.maximum(np.abs(sizes), 1e-15)
+        root = field.steps[:, None] * (axes / np.sqrt(sizes)) @ axes.T  # symmetric, so it is continuous in θ
+        super().__init__(field, hyper, factor, border, root, np.zeros(0))
+        self.offset = self.pull(slope + field.skew)
 
     def z_at(self, position: np.ndarray) -> np.ndarray:
         field, moved = self._field, position - self._origin
         change, pushed = moved[field.coefficients], field.laplace.hessian.times(self._values, moved[field.globals :])
-        effects = self._factor.whiten(pushed) + change @ self._border
-        return np.concatenate([np.linalg.solve(self._root, change), effects]) - self._offset
+        effects = self.factor.whiten(pushed) + change @ self.border
+        return np.concatenate([np.linalg.solve(self.root, change), effects]) - self.offset
+
+
+def _positive_factor(field: Field, values: np.ndarray) -> tuple[np.ndarray, Factor]:
+    """A precision and its factor. Where the likelihood curves the wrong way, the diagonal is made heavier.
+
+    Failing that, they are those at the mode.
+    """
+    size = field.laplace.hessian.size
+    diagonal = np.abs(values[:size])
+    for extra in (0, 0.02, 0.2, 2):
+        values[:size] = diagonal * (1 + extra)
+        if factor := field.laplace.pattern.factor(values):
+            return values, factor
+    return field.point.precision, field.point.factor

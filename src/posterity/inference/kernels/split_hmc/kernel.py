@@ -3,7 +3,7 @@
 z is nearly standard normal, so that part of the dynamics is solved exactly, as a rotation, and only what is left over
 is integrated in steps (Shahbaba, Lan, Johnson and Neal 2014). A quarter turn gives an independent draw.
 
-The time goes into sparse factorisations and compiled densities, so the loop around them is plain Python.
+The time goes into sparse solves and compiled densities, so the loop around them is plain Python.
 """
 
 from __future__ import annotations
@@ -21,6 +21,7 @@ from posterity.inference.kernels.split_hmc.proposal import Proposal
 from posterity.inference.obstacles import Cause, Obstacle
 from posterity.inference.settings import Request
 from posterity.inference.transforms.field import Field, FieldMap
+from posterity.inference.transforms.field_lattice import Lattice, lattice_for
 
 _WARMUP, _WINDOW_SHARES = 120, (0.04, 0.08, 0.13, 0.25, 0.5)
 _TARGET_ACCEPTANCE, _MOST_STEPS = 0.85, 50
@@ -49,8 +50,8 @@ def _acceptance(change: float) -> float:
 
 
 class SplitHmcChain(Chain):
-    def __init__(self, field: Field, start: np.ndarray, rng: np.random.Generator) -> None:
-        self._field, self.rng = field, rng
+    def __init__(self, field: Field, lattice: Lattice, start: np.ndarray, rng: np.random.Generator) -> None:
+        self._field, self._lattice, self.rng = field, lattice, rng
         self._density, self._curvature = field.space.gradient_kernel.workspace(), field.curvature.workspace()
         self.workspaces = [self._density, self._curvature]
         self._hyper, self._z = np.split(start.copy(), [len(field.hyper)])
@@ -58,7 +59,7 @@ class SplitHmcChain(Chain):
         self._latest_map: FieldMap | None = None
 
     def _map(self, hyper: np.ndarray) -> FieldMap:
-        return FieldMap(self._field, hyper, self._density, self._curvature)
+        return self._lattice.map_at(hyper, self._density, self._curvature)
 
     def _at(self, own_map: FieldMap, z: np.ndarray) -> _State:
         position = own_map.position(z)
@@ -149,14 +150,18 @@ class SplitHmc(TransitionKernel[SplitHmcChain]):
     def __init__(self, transform: Field, least_efficiency: float) -> None:
         self.transform, self._least_efficiency = transform, least_efficiency
         self._tuning = Tuning(Proposal(transform.reference[transform.hyper], transform.hyper_root))
+        self._lattice = lattice_for(transform)
 
     def new_chain(self, start: np.ndarray, rng: np.random.Generator) -> SplitHmcChain:
-        return SplitHmcChain(self.transform, start, rng)
+        return SplitHmcChain(self.transform, self._lattice, start, rng)
 
     def iteration_work(self) -> float:
         laplace = self.transform.laplace
         step = self.transform.space.gradient_work + _PYTHON_STEP + 10 * len(laplace.hessian.rows)
-        return self._tuning.steps * step + self._tuning.tries * (4 * step + _PYTHON_MAP + laplace.flops)
+        mapping = 3 * step + laplace.flops
+        if self._lattice.spacing:
+            mapping = (1 + len(self.transform.hyper)) * laplace.pattern.factor_entries
+        return self._tuning.steps * step + self._tuning.tries * (step + _PYTHON_MAP + mapping)
 
     def adapt(self, chains: Sequence[SplitHmcChain], request: Request) -> Iterator[Window]:
         total = _WARMUP if request.warmup is None else request.warmup

@@ -21,6 +21,7 @@ class Proposal:
         self.centre, self.root, self._inverse = centre, root, np.linalg.inv(root)
         self._kernels = np.zeros((1, len(centre))) if draws is None else _SHRINKAGE * (draws - centre) @ self._inverse.T
         self._bandwidth = 1.1 if draws is None else _BANDWIDTH
+        self._squares = np.square(self._kernels).sum(axis=1)
 
     def refitted(self, draws: np.ndarray) -> Proposal:
         centre = (draws.sum(axis=0) + _PRIOR_DRAWS * self.centre) / (len(draws) + _PRIOR_DRAWS)
@@ -28,7 +29,7 @@ class Proposal:
         return Proposal(centre, np.linalg.cholesky(scatter / (len(draws) + _PRIOR_DRAWS)), draws)
 
     def _squared_distances(self, e: np.ndarray) -> np.ndarray:
-        return np.square(self._kernels - e).sum(axis=1) / self._bandwidth**2
+        return (self._squares - self._kernels @ (2 * e) + e @ e) / self._bandwidth**2
 
     def _weights(self, current: np.ndarray) -> np.ndarray:
         """Kernels across the centre from the current value are favoured, so that successive errors tend to cancel."""
