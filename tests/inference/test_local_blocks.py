@@ -7,7 +7,9 @@ from scipy import integrate, special, stats
 import posterity as po
 from posterity import graph as g
 from posterity.inference.kernels.gibbs import moves
+from posterity.inference.kernels.gibbs import slow_moves as slow_module
 from posterity.inference.kernels.gibbs.skew import measured_skew
+from posterity.inference.kernels.gibbs.slow_moves import move_slowly, slow_moves
 from posterity.inference.laplace.factory import laplace_for_blocks
 from posterity.inference.laplace.local import first_structure
 from posterity.inference.transforms.standardised import Standardised
@@ -104,6 +106,33 @@ def test_items_that_multiply_abilities_match_plain_nuts(answers, thresholds, mon
     errors = np.sqrt(1 / found["ess_tail"] + 1 / expected["ess_tail"])
     assert (np.abs(np.log(found["sd"] / expected["sd"])) < 4 * errors).all()
     assert any(len(made.slow_moves) for made in _transforms_of(summary, monkeypatch))
+
+
+def test_a_move_that_stretches_abilities_widens_them_and_has_the_right_jacobian(thresholds, monkeypatch):
+    rng = np.random.default_rng(0)
+    answers = rng.binomial(1, special.expit(rng.normal(size=(1500, 1)) - rng.normal(0, 0.7, 30)))
+
+    def summary(method, **options):
+        table = {f"q{k}": column for k, column in enumerate(answers.T)}
+        return po.fit(po.irt("2pl"), table, method=method, seed=1, threads=1, progress=False, **options)
+
+    thresholds(fewest_globals_for_products=0)
+    slow = slow_moves(_transforms_of(summary, monkeypatch)[0])
+    assert slow.layers[0].tolist() == [0, 1500]
+
+    def moved(z, step):
+        result, places = np.empty_like(z), slow.duals @ z
+        return result, move_slowly.py_func(slow, z, places, places + step, result)
+
+    for name in ("dot", "_add"):
+        monkeypatch.setattr(slow_module, name, getattr(slow_module, name).py_func)
+    z, step = rng.normal(size=slow.moves.shape[1]), np.ones(len(slow.moves))
+    (there, log_jacobian), zero = moved(z, step), moved(0 * z, step)[0]
+    np.testing.assert_allclose(slow.duals @ (there - z), step)
+    np.testing.assert_allclose(moved(there, -step)[0], z, atol=1e-10)
+    slopes = np.array([moved(e, step)[0] - zero for e in np.eye(len(z))])
+    assert abs(log_jacobian) > 1
+    assert np.linalg.slogdet(slopes)[1] == pytest.approx(log_jacobian)
 
 
 def test_items_whose_scales_are_unknown_have_a_centre(answers, thresholds):

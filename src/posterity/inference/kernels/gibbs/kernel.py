@@ -13,6 +13,7 @@ from posterity.inference.kernels import base
 from posterity.inference.kernels.base import Chain, Merge, Report, TransitionKernel, Window
 from posterity.inference.kernels.gibbs.loop import LOG_STRIDE, Proposal, Queue, Sweeper, Trials, advance
 from posterity.inference.kernels.gibbs.moves import Moves
+from posterity.inference.kernels.gibbs.slow_moves import slow_moves
 from posterity.inference.obstacles import Cause, Obstacle
 from posterity.inference.randomness import new_state
 from posterity.inference.settings import Request
@@ -61,7 +62,7 @@ class GibbsChain(Chain):
             np.array([workspace.handle for workspace in updates], np.int64).reshape(-1, 3),
             moves.conjugate,
             new_state(rng),
-            running=np.zeros(5),
+            running=np.zeros(6),
             whitened=np.zeros((2, proposed)),
             leading=_two_vectors(proposed + moves.predictors.size),
             z=_two_vectors(trailing),
@@ -123,15 +124,14 @@ def _first_proposal(standard: Standardised, moves: Moves) -> Proposal:
     is_hyperparameter = pack(np.full(x.size, x in standard.joint.hyperparameters) for x in standard.space.leading)
     sds = is_hyperparameter * np.linalg.norm(standard.root, axis=1)
     skewed = sds > _LEAST_SKEWED_SD
-    slow = standard.slow_moves
-    size = len(sds) + len(slow)
+    slow = slow_moves(standard)
+    size = len(sds) + len(slow.moves)
     steps = 3 if (sds > _LEAST_VAGUE_SD).any() else min(1, size)
     order = np.argsort(~skewed, kind="stable")
-    centre, root = np.pad(standard.centre, (0, len(slow))), np.eye(size)
+    centre, root = np.pad(standard.centre, (0, len(slow.moves))), np.eye(size)
     root[: len(sds), : len(sds)] = np.linalg.qr(standard.root[order].T).R.T[np.argsort(order)]
-    duals = np.ascontiguousarray(np.linalg.solve(slow @ slow.T, slow))
     directions = moves.predictors.extended(centre, root.T)
-    return Proposal(centre, directions, _batches(directions, moves), int(skewed.sum()), steps, slow, duals)
+    return Proposal(centre, directions, _batches(directions, moves), int(skewed.sum()), steps, slow)
 
 
 def _misfit(moves: np.ndarray, growths: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, float]:

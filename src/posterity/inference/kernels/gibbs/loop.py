@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from posterity.inference.kernels.gibbs.slow_moves import SlowMoves, dot, move_slowly
 from posterity.inference.randomness import LOGISTIC_SCALE, normal, uniform
 from posterity.inference.store import NativeRecorder, record
 from posterity.native import call, native, native_inner
@@ -21,7 +22,7 @@ _WALK_ACCEPTANCE = 0.3
 _LEANING, _NOT_LEANING = 0.875, 0.5  # the chance that a coordinate is proposed on the far side of its centre
 
 # The places in a chain's vector of running values.
-LOG_DENSITY, CURRENT_Z, CURRENT_BLOCKS, LOG_STRIDE, QUEUED = range(5)
+LOG_DENSITY, CURRENT_Z, CURRENT_BLOCKS, LOG_STRIDE, QUEUED, LOG_JACOBIAN = range(6)
 
 
 class Proposal(NamedTuple):
@@ -32,8 +33,7 @@ class Proposal(NamedTuple):
     batches: np.ndarray  # the bounds of the runs of e that are proposed together
     logistic: int  # so many elements of e, the first, are logistic; the others are normal
     steps: int  # of the first batch in a sweep. Every second is a random walk, for where fresh proposals are refused
-    slow_moves: np.ndarray  # (move, element of z)
-    slow_duals: np.ndarray  # the same shape. Their products with the moves are the identity, and with z its places
+    slow: SlowMoves
 
 
 class Queue(NamedTuple):
@@ -105,25 +105,11 @@ def _propose(random: np.ndarray, current: np.ndarray, e: np.ndarray, logistic: i
 @native_inner
 def _read_slow_places(sweeper: Sweeper, proposal: Proposal) -> None:
     """Bring the current state's places along the slow moves up to date with z."""
-    z, first = sweeper.z[int(sweeper.running[CURRENT_Z])], len(proposal.centre) - len(proposal.slow_moves)
-    for k in range(len(proposal.slow_moves)):
-        dual, place, at = proposal.slow_duals[k], 0.0, first + k
-        for i in range(len(dual)):
-            place += dual[i] * z[i]
+    z, first = sweeper.z[int(sweeper.running[CURRENT_Z])], len(proposal.centre) - len(proposal.slow.moves)
+    for k in range(len(proposal.slow.moves)):
+        place, at = dot(proposal.slow.duals[k], z), first + k
         sweeper.leading[0, at] = place
         sweeper.whitened[0, at] = (place - proposal.centre[at]) / proposal.directions[at, at]
-
-
-@native_inner
-def _move_slowly(sweeper: Sweeper, proposal: Proposal) -> None:
-    """Put z, at the proposed places along the slow moves, in its spare copy."""
-    current, first = int(sweeper.running[CURRENT_Z]), len(proposal.centre) - len(proposal.slow_moves)
-    source, moved = sweeper.z[current], sweeper.z[1 - current]
-    for k in range(len(proposal.slow_moves)):
-        move, step = proposal.slow_moves[k], sweeper.leading[1, first + k] - sweeper.leading[0, first + k]
-        for i in range(len(move)):
-            moved[i] = source[i] + step * move[i]
-        source = moved
 
 
 @native_inner
@@ -163,13 +149,19 @@ def _propose_from_queue(sweeper: Sweeper, proposal: Proposal, crossing: float) -
 
 @native_inner
 def _density(sweeper: Sweeper, proposal: Proposal, which: int, block_densities: int) -> float:
-    """The log density with the current z, at the current (0) or proposed (1) leading coordinates."""
+    """The log density with the current z, at the current (0) or proposed (1) leading coordinates.
+
+    Slow moves put their z in its spare copy, and leave their log Jacobian in the running values.
+    """
     leading = sweeper.leading[which]
     function, table, scratch = sweeper.density
     z, out = sweeper.z[int(sweeper.running[CURRENT_Z])], sweeper.block_densities[block_densities]
-    if which and len(proposal.slow_moves):
-        _move_slowly(sweeper, proposal)
-        z = sweeper.z[1 - int(sweeper.running[CURRENT_Z])]
+    if which and len(proposal.slow.moves):
+        first, spare = len(proposal.centre) - len(proposal.slow.moves), sweeper.z[1 - int(sweeper.running[CURRENT_Z])]
+        sweeper.running[LOG_JACOBIAN] = move_slowly(
+            proposal.slow, z, sweeper.leading[0, first:], leading[first:], spare
+        )
+        z = spare
     call(function, table, scratch, leading.ctypes.data, z.ctypes.data, sweeper.numbers.ctypes.data, out.ctypes.data)
     return sweeper.numbers[0]
 
@@ -227,7 +219,7 @@ def _move_leading(
         log_density = _density(sweeper, proposal, 1, spare)
     if not walk:
         correction = _log_proposal(current, logistic) - _log_proposal(proposed, logistic)
-    change = log_density - running[LOG_DENSITY]
+    change = log_density + running[LOG_JACOBIAN] - running[LOG_DENSITY]
     if trial >= 0:
         for i in range(len(current)):
             trials.moves[trial, first + i] = proposed[i] - current[i]
@@ -236,7 +228,7 @@ def _move_leading(
     chance = math.exp(min(0.0, change + correction)) if abs(log_density) < math.inf else 0.0
     if uniform(sweeper.random) < chance:
         running[LOG_DENSITY], running[CURRENT_BLOCKS] = log_density, spare
-        if len(proposal.slow_moves):
+        if len(proposal.slow.moves):
             running[CURRENT_Z] = 1 - running[CURRENT_Z]
         for i in range(len(current)):
             current[i] = proposed[i]
