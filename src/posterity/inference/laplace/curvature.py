@@ -19,13 +19,11 @@ _CHECKS, _CLOSE = 2, 0.02  # directions, and the share by which the curvature al
 
 
 def hyperparameters(laplace: Laplace) -> np.ndarray:
-    """Which coordinates of the globals may be far from normal: those that are bounded, and those that set a scale."""
+    """Which coordinates are the approximation's hyperparameters, or set the scale of a Gaussian likelihood."""
     arrays = set(laplace.arrays)
-    curvatures = [entry.rows for entry in laplace.prior_entries]
-    curvatures += [entry.rows for entry in laplace.likelihood_entries if arrays.isdisjoint(g.inputs_of(entry.rows))]
-    hyperparameters = set(g.inputs_of(*g.substitute(curvatures, laplace.natural)))
-    hyperparameters.update(free for parameter, free in laplace.free.items() if not parameter.constraint.unbounded)
-    return pack(np.full(free.size, free in hyperparameters) for free in laplace.variables).astype(bool)
+    precisions = [entry.rows for entry in laplace.likelihood_entries if arrays.isdisjoint(g.inputs_of(entry.rows))]
+    chosen = laplace.hyperparameters.union(g.inputs_of(*g.substitute(precisions, laplace.natural)))
+    return pack(np.full(free.size, free in chosen) for free in laplace.variables).astype(bool)
 
 
 def curvature_along(laplace: Laplace, point: Point, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -102,10 +102,7 @@ class Joint:
             if not at_mode > 0:
                 raise np.linalg.LinAlgError("The likelihood has no curvature at the mode.")
             self.scale = factor * (1 / float(at_mode))
-        # The free variables that may be far from normal: bounded parameters, and those that set a scale.
-        precisions = self.in_outer([entry.rows for entry in laplace.prior_entries])
-        self.hyperparameters = {free for parameter, free in laplace.free.items() if not parameter.constraint.unbounded}
-        self.hyperparameters.update(g.inputs_of(self.scale, *precisions))
+        self.hyperparameters = laplace.hyperparameters.union(g.inputs_of(self.scale))
 
     def in_outer(self, nodes: Sequence[Node]) -> list[Node]:
         """Functions of the globals and the effects, in the outer unknowns, with the large effects at zero."""

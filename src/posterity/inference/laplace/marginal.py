@@ -139,6 +139,13 @@ class Laplace:
         return self.pattern.work
 
     @cached_property
+    def hyperparameters(self) -> set[Node]:
+        """The variables that may be far from normal, as they are bounded or set the scale of some effects' prior."""
+        precisions = g.substitute([entry.rows for entry in self.prior_entries], self.natural)
+        bounded = {free for parameter, free in self.free.items() if not parameter.constraint.unbounded}
+        return bounded.union(g.inputs_of(*precisions)).intersection(self.variables)
+
+    @cached_property
     def _expansion(self) -> Tiered:
         return tiered([self.variables, self.arrays], [[self.joint], self._slopes, self._entries])
 
