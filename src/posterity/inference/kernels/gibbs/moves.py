@@ -19,11 +19,13 @@ from posterity.inference.kernels.gibbs.centres import centres
 from posterity.inference.kernels.gibbs.predictors import FEWEST_STREAMED, Predictors
 from posterity.inference.kernels.gibbs.skew import Skew, measured_skew
 from posterity.inference.laplace.forests import Forest
+from posterity.inference.laplace.marginal import Laplace
 from posterity.inference.obstacles import Cause, Obstacle
 from posterity.inference.randomness import LOGISTIC_SCALE, uniforms
 from posterity.inference.transforms.standardised import Standardised
 
 _HEAVY_SHARE, _HEAVY_SCALE = 0.125, 0.75
+_ROWS_FOR_LIGHT_TAILS = 1000  # for each element
 _PROPOSALS_AHEAD = 8
 
 
@@ -80,6 +82,13 @@ def _is_tangled(standard: Standardised) -> bool:
     return bool(((a == b) & (a >= 0) & ~standard.kept[hessian.size :]).any())
 
 
+def _with_heavy_tails(laplace: Laplace) -> set[Node]:
+    """Local blocks whose prior is not Gaussian, or that few rows inform, as for the difficulty of a weak item."""
+    structure = laplace.structure
+    local = [effect.node for effect in structure.effects if effect.local]
+    return {x for x in local if structure.exact or laplace.posterior.rows < _ROWS_FOR_LIGHT_TAILS * x.shape[0]}
+
+
 class Moves:
     """`density` maps (leading, z) to the log density, and to its part in each block of the first forest.
 
@@ -106,8 +115,7 @@ class Moves:
         if _is_tangled(standard):
             raise _no_blocks()
         self.conjugate = standard.joint.is_gaussian
-        structure = standard.joint.laplace.structure
-        self._heavy = {effect.node for effect in structure.effects if effect.local and structure.exact}
+        self._heavy = _with_heavy_tails(standard.joint.laplace)
         self._key, self._crossing = g.variable("key"), g.variable("crossing")
         total, first = space.log_density, []
         if self.conjugate or not standard.forests:
