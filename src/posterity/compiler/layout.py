@@ -131,13 +131,14 @@ def _blocks(counts: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray, np.
         length = np.where(group >= wanted[:, :1], counts[group], 0)
         if length.max(axis=1).sum() * width <= _PADDING * counts.sum() and 2 * counts.max() <= MOST_FACTORS:
             return group, np.zeros_like(group), length, True
-    # Cut the largest groups into runs, and put runs of like length together.
+    # Cut the largest groups into runs, and put runs of like length together. Those from the same place within their
+    # groups come together too, as they read the same stretch of a crossed factor, which then stays in the cache.
     longest = max(1, min(int(counts.sum()) // (32 * width), MOST_FACTORS // 2))
     runs = -(-counts // longest)
     group = np.repeat(np.arange(groups), runs)
     start = (np.arange(len(group)) - np.repeat(np.cumsum(runs) - runs, runs)) * longest
     length = np.minimum(counts[group] - start, longest)
-    order, idle = np.argsort(-length, kind="stable"), (0, -len(group) % width)
+    order, idle = np.lexsort((start / counts[group], -length)), (0, -len(group) % width)
     group, start, length = (np.pad(x[order], idle).reshape(-1, width) for x in (group, start, length))
     return group, start, length, False
 
