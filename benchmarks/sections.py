@@ -97,8 +97,13 @@ def large(ledger: Ledger, wanted: Wanted) -> Iterator[Row]:
             figures = ledger.ours("large", name)
             if "ess_per_s" in figures:
                 yield Row(name, "ESS/s", side("Posterity", figures, "ess_per_s"))
-            peak = side("Posterity", figures, "peak_gb")
-            yield Row(name, "peak GB", peak, None, peak.value, bound)
+            yield memory(name, figures, bound=bound)
+    smaller, largest = targets.LARGEST_STEP
+    if wanted(largest) and ledger.slow:
+        base, figures = side(smaller, ledger.ours("large", smaller), "seconds"), ledger.ours("large", largest)
+        ours = side("Posterity", figures, "seconds")
+        yield Row(largest, "seconds", ours, base, quotient(ours, base), targets.LARGEST_GROWTH)
+        yield memory(largest, figures, bound=targets.LARGEST_MEMORY)
 
 
 def spde(ledger: Ledger, wanted: Wanted) -> Iterator[Row]:
@@ -166,9 +171,9 @@ def point_fits(method: str, ledger: Ledger, wanted: Wanted) -> Iterator[Row]:
         yield Row(name, "seconds", ours, peer, quotient(peer, ours), bound)
 
 
-def memory(name: str, figures: Figures, measure: str = "peak GB") -> Row:
+def memory(name: str, figures: Figures, measure: str = "peak GB", bound: targets.Bound = targets.MEMORY) -> Row:
     ours = side("Posterity", figures, "peak_gb")
-    return Row(name, measure, ours, None, ours.value, targets.MEMORY)
+    return Row(name, measure, ours, None, ours.value, bound)
 
 
 SECTIONS: dict[str, Callable[[Ledger, Wanted], Iterator[Row]]] = {

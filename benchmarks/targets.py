@@ -92,7 +92,10 @@ LARGE_POINT_FIT = [
 # The cost of an effective draw over that of a narrower model's.
 WIDTH = {"slopes-16": ("slopes-4", Bound(30, at_most=True)), "wide-500": ("wide-50", Bound(30, at_most=True))}
 LARGE_MEMORY = {"assessment-50000": Bound(3, True, " GB"), "tall": Bound(1.2, True, " GB")}
-LARGE_NAMES = {*(name for name, _, _ in LARGE_POINT_FIT), *WIDTH, *LARGE_MEMORY}
+# Only on request: the growth in time from the first assessment to the second, and the peak memory of the second.
+LARGEST_STEP = ("assessment-50000", "assessment-500000")
+LARGEST_GROWTH, LARGEST_MEMORY = Bound(12, at_most=True), Bound(12, True, " GB")
+LARGE_NAMES = {*(name for name, _, _ in LARGE_POINT_FIT), *WIDTH, *LARGE_MEMORY, *LARGEST_STEP}
 
 # A Matérn field on 10,000 points: the mesh that stands beside GPBoost, and the growth in time between two others.
 SPDE = "spde-5000"
