@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from posterity import graph as g
+from posterity.compiler import schedule
 from posterity.compiler.access import access
 from posterity.compiler.exponentials import with_shared_exponentials
 from posterity.compiler.kernel import Interpreted, Kernel, kernel_for, tiered
@@ -277,3 +278,19 @@ def test_crossed_rows_share_their_exponentials(target, scale):
     expected = np.bincount(person, np.logaddexp(0, signs * (values[0][person] + values[1][item])))
     [found] = Kernel([[a], [b]], [[shared]], target=target).workspace()(*values)
     np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
+def test_long_loops_are_shared_only_by_tasks_that_read_the_same_rows(monkeypatch):
+    monkeypatch.setattr(schedule, "_FEWEST_STREAMED", 100)
+    rng, x, b = np.random.default_rng(0), g.variable("x", (100,)), g.variable("b", (2,))
+    matrix, alone = g.constant(rng.normal(size=(100, 2))), g.exp(b[0] * rng.normal(size=100))
+    sums = [g.total(rows) for rows in (g.exp(x), g.exp(matrix @ b), alone, g.square(x), g.exp(matrix @ g.square(b)))]
+    fusions = schedule.Schedule([[x, b]], [sums]).fusions
+    groups = {frozenset(sums.index(task.node) for task in own.tasks) for own in fusions if own.size == 100}
+    assert groups == {frozenset(group) for group in ([0, 3], [1, 4], [2])}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_random_graphs_in_loops_that_are_kept_apart(seed, monkeypatch):
+    monkeypatch.setattr(schedule, "_FEWEST_STREAMED", 2)
+    test_random_graphs_and_their_gradients(seed, executable_processors()[0])

@@ -15,6 +15,9 @@ from posterity.graph import Node, operation_of, walk
 
 _CHEAP = ("add", "negative", "multiply", "square", "reshape", "buffer", "broadcast", "less", "less_equal", "equal")
 _RECOMPUTED = 3  # cheap operations that a later loop repeats rather than stores
+# Rows that come from main memory. A processor fetches ahead in only so many arrays at once, so tasks over so many rows
+# share a loop only if they share some values.
+_FEWEST_STREAMED = 2**20
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,29 @@ def lane_arguments(node: Node) -> tuple[Node, ...]:
 def is_computed(node: Node) -> bool:
     """Whether a node is a lane value, which is in memory only if some task stores it."""
     return operation_of(node).execution == "lane"
+
+
+def _roots(task: Task) -> Sequence[Node]:
+    """The lane values that end in a task."""
+    return [task.node] if task.location else lane_arguments(task.node)
+
+
+def _related(tasks: list[Task]) -> list[list[Task]]:
+    """The tasks in groups, of which no two compute or load the same rows."""
+    groups: list[tuple[set[Node], list[Task]]] = []
+    for task in tasks:
+        read, stack = set[Node](), list(_roots(task))
+        while stack:
+            node = stack.pop()
+            if node.size > 1 and node not in read:
+                read.add(node)
+                stack.extend(lane_arguments(node) if is_computed(node) else ())
+        read.update([arg for node in (task.node, *read) for arg in node.args if arg.size > task.size])  # matrices
+        joined = [group for group in groups if not read.isdisjoint(group[0])]
+        groups = [group for group in groups if read.isdisjoint(group[0])]
+        members = [member for _, own in joined for member in own]
+        groups.append((read.union(*(nodes for nodes, _ in joined)), [*sorted(members, key=tasks.index), task]))
+    return [members for _, members in groups]
 
 
 def _packed(nodes: Sequence[Node], start: Location) -> Iterator[tuple[Node, Location]]:
@@ -151,7 +177,8 @@ class Schedule:
             # Prefer a size whose next generation is wholly ready; otherwise split the shortest loop.
             pending = {size: next(bits & ~done for bits in generations[size] if bits & ~done) for size in ready}
             size = min(ready, key=lambda size: (size > 1 and bool(pending[size] & ~ready[size]), size))
-            fusions.append(Fusion(size, [waiting.pop(number) for number in list(waiting) if ready[size] >> number & 1]))
+            tasks = [waiting.pop(number) for number in list(waiting) if ready[size] >> number & 1]
+            fusions += [Fusion(size, group) for group in (_related(tasks) if size >= _FEWEST_STREAMED else [tasks])]
             done |= ready[size]
         return fusions
 
@@ -162,9 +189,7 @@ class Schedule:
         written: set[Node] = set()
         for fusion in (fusion for fusion in self.fusions if fusion.size > 1):
             seen: set[Node] = set()
-            roots = [
-                node for task in fusion.tasks for node in ([task.node] if task.location else lane_arguments(task.node))
-            ]
+            roots = [node for task in fusion.tasks for node in _roots(task)]
             stack = [(node, False) for node in reversed(roots)]
             while stack:
                 node, finished = stack.pop()
