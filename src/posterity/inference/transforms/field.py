@@ -5,7 +5,8 @@ With P(θ) minus the Hessian and b(θ) the gradient, both taken at one fixed y�
 
     y = y₀ + P⁻¹ b + T z,     T Tᵀ = P⁻¹
 
-which costs one sparse factorisation for each θ. It is a bijection whatever P and b are, so draws are exact.
+which costs one sparse factorisation for each θ, unless `field_lattice` can interpolate it. It is a bijection whatever
+P and b are, so draws are exact.
 """
 
 from __future__ import annotations
