@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity.compiler.kernel import Workspace
+from posterity.inference.vectors import dot
 from posterity.native import call, native, native_inner
 
 _MEMORY = 8  # pairs of a step and a change of slope
@@ -57,14 +58,6 @@ def _height(surface: Surface) -> float:
 
 
 @native_inner
-def _dot(one: np.ndarray, other: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(one)):
-        total += one[i] * other[i]
-    return total
-
-
-@native_inner
 def _add(vector: np.ndarray, kept: float, other: np.ndarray, factor: float) -> None:
     """vector = kept * vector + factor * other, where a `kept` of 0 also clears NaN."""
     for i in range(len(vector)):
@@ -77,8 +70,8 @@ def _slopes(surface: Surface, axes: np.ndarray, slopes: np.ndarray) -> bool:
     if len(surface.calls) > 1:
         _run(surface.calls[1])
     for k in range(len(slopes)):
-        slopes[k] = _dot(axes[k], surface.gradient) if k < len(axes) else 0.0
-    return math.isfinite(_dot(slopes, slopes))
+        slopes[k] = dot(axes[k], surface.gradient) if k < len(axes) else 0.0
+    return math.isfinite(dot(slopes, slopes))
 
 
 @native_inner
@@ -88,17 +81,17 @@ def _choose_direction(surface: Surface, stored: int) -> None:
     steps, changes, inverses, shares = surface.pairs[0], surface.pairs[1], surface.factors[0], surface.factors[1]
     _add(direction, 0.0, slope, 1.0)
     if not stored:
-        _add(direction, 0.0, slope, 1 / max(1.0, math.sqrt(_dot(slope, slope))))
+        _add(direction, 0.0, slope, 1 / max(1.0, math.sqrt(dot(slope, slope))))
         return
     oldest, newest = max(stored - _MEMORY, 0), (stored - 1) % _MEMORY
     for age in range(stored - 1, oldest - 1, -1):
         k = age % _MEMORY
-        shares[k] = inverses[k] * _dot(steps[k], direction)
+        shares[k] = inverses[k] * dot(steps[k], direction)
         _add(direction, 1.0, changes[k], -shares[k])
-    _add(direction, 1 / (inverses[newest] * _dot(changes[newest], changes[newest])), slope, 0.0)
+    _add(direction, 1 / (inverses[newest] * dot(changes[newest], changes[newest])), slope, 0.0)
     for age in range(oldest, stored):
         k = age % _MEMORY
-        _add(direction, 1.0, steps[k], shares[k] - inverses[k] * _dot(changes[k], direction))
+        _add(direction, 1.0, steps[k], shares[k] - inverses[k] * dot(changes[k], direction))
 
 
 @native_inner
@@ -113,7 +106,7 @@ def _climb(surface: Surface, axes: np.ndarray, allowed: int) -> tuple[float, int
         return -math.inf, used, False
     while used < allowed:
         _choose_direction(surface, stored)
-        promise = _dot(slope, direction)
+        promise = dot(slope, direction)
         calm = calm + 1 if promise < _ARRIVED else 0
         if calm > 2 or not promise > 1e-12:
             return height, used, True
@@ -132,7 +125,7 @@ def _climb(surface: Surface, axes: np.ndarray, allowed: int) -> tuple[float, int
         if not has_risen:  # at a kink, or where rounding has taken over, as in the neck of a funnel
             return height, used, promise < _KINK
         _add(here, 0.0, surface.position, 1.0)
-        curvature = length * (promise - _dot(new_slope, direction))
+        curvature = length * (promise - dot(new_slope, direction))
         # Where the slope has hardly fallen, as in a heavy tail, steps grow until it does.
         boost = 3 * length if curvature < 0.1 * length * promise else 1.0
         if curvature > 1e-3 * length * promise:

@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from posterity.inference.kernels.gibbs.slow_moves import SlowMoves, dot, move_slowly
+from posterity.inference.kernels.gibbs.slow_moves import SlowMoves, move_slowly
 from posterity.inference.randomness import LOGISTIC_SCALE, normal, uniform
 from posterity.inference.store import NativeRecorder, record
+from posterity.inference.vectors import dot
 from posterity.native import call, native, native_inner
 
 _WIDE_SHARE, _WIDE_SCALE = 0.03, 3.0  # a few proposals come from a wider distribution, so that no tail can trap a chain

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity.inference.transforms.standardised import Standardised
+from posterity.inference.vectors import dot
 from posterity.native import native_inner
 
 _LEAST_SHARE = 0.02  # of a move's precision, that a layer must account for to be widened
@@ -68,15 +69,6 @@ def move_slowly(slow: SlowMoves, source: np.ndarray, before: np.ndarray, after: 
     for k in range(len(slow.moves)):
         _add(moved, after[k] - before[k], slow.moves[k])
     return log_jacobian
-
-
-@native_inner
-def dot(a: np.ndarray, b: np.ndarray) -> float:
-    """Over the length of the first."""
-    total = 0.0
-    for i in range(len(a)):
-        total += a[i] * b[i]
-    return total
 
 
 @native_inner

@@ -12,6 +12,7 @@ import numpy as np
 
 from posterity.inference.randomness import normal, uniform
 from posterity.inference.store import NativeRecorder, record
+from posterity.inference.vectors import dot
 from posterity.native import call, native, native_inner
 
 # Kinds of update. Those up to FITTED_WALK make proposals.
@@ -115,14 +116,6 @@ def _singles(schedule: Schedule, walker: Walker, row: np.ndarray, up: float, dow
 
 
 @native_inner
-def _dot(a: np.ndarray, b: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(b)):
-        total += a[i] * b[i]
-    return total
-
-
-@native_inner
 def _log_t(square: float, size: int, df: float) -> float:
     return -0.5 * (df + size) * math.log1p(square / df)
 
@@ -159,8 +152,8 @@ def _propose_fitted(schedule: Schedule, walker: Walker, update: int) -> float:
     for i in range(size):
         gap[i] = walker.saved[i] - fit[i]
     for i in range(size):
-        e[i] = _dot(fit[size * (1 + size + i) :], gap)
-    old = _dot(e, e)
+        e[i] = dot(fit[size * (1 + size + i) :], gap)
+    old = dot(e, e)
     if row[KIND] == FRESH:
         tails, width = (_WIDE_DF, _WIDE_SCALE) if uniform(random) < _WIDE_SHARE else (df, 1.0)
         kept, spread = 0.0, width * math.sqrt(tails / 2 * math.exp(-_log_gamma(random, tails / 2)))
@@ -172,11 +165,11 @@ def _propose_fitted(schedule: Schedule, walker: Walker, update: int) -> float:
     for i in range(size):
         e[i] = kept * e[i] + spread * normal(random)
     for i in range(size):
-        walker.position[places[i]] = fit[i] + _dot(fit[size * (1 + i) :], e)
+        walker.position[places[i]] = fit[i] + dot(fit[size * (1 + i) :], e)
     if row[KIND] == FRESH:
         constant = schedule.wide_constants[update]
-        return _log_fresh(old, size, constant) - _log_fresh(_dot(e, e), size, constant)
-    return _log_t(old, size, df) - _log_t(_dot(e, e), size, df)
+        return _log_fresh(old, size, constant) - _log_fresh(dot(e, e), size, constant)
+    return _log_t(old, size, df) - _log_t(dot(e, e), size, df)
 
 
 @native_inner
@@ -211,7 +204,7 @@ def _together(schedule: Schedule, walker: Walker, update: int, up: float, down: 
             for i in range(size):
                 walker.work[i] = scale * _step(walker.random)
             for i in range(size):
-                x[places[i]] += _dot(matrix[size * i :], walker.work[:size])
+                x[places[i]] += dot(matrix[size * i :], walker.work[:size])
         else:
             correction = _propose_fitted(schedule, walker, update)
     _evaluate(walker, row[KERNEL], walker.after)
@@ -258,10 +251,10 @@ def _multinormal(schedule: Schedule, walker: Walker, row: np.ndarray) -> int:
         _evaluate(walker, row[KERNEL], out)
         walker.direction[i] = 0
         for j in range(i + 1):
-            rest = out[size + j] - _dot(lower[size * i :], lower[size * j : size * j + j])
+            rest = out[size + j] - dot(lower[size * i :], lower[size * j : size * j + j])
             lower[size * i + j] = math.sqrt(rest) if j == i else rest / lower[size * j + j]
     for i in range(size):
-        out[i] = (out[i] - _dot(lower[size * i :], out[:i])) / lower[size * i + i]
+        out[i] = (out[i] - dot(lower[size * i :], out[:i])) / lower[size * i + i]
     for i in range(size - 1, -1, -1):
         out[i] += normal(walker.random)
         for j in range(i + 1, size):
