@@ -281,7 +281,7 @@ def test_crossed_rows_share_their_exponentials(target, scale):
 
 
 def test_long_loops_are_shared_only_by_tasks_that_read_the_same_rows(monkeypatch):
-    monkeypatch.setattr(schedule, "_FEWEST_STREAMED", 100)
+    monkeypatch.setattr(schedule, "_FEWEST_STREAMED_ROWS", 100)
     rng, x, b = np.random.default_rng(0), g.variable("x", (100,)), g.variable("b", (2,))
     matrix, alone = g.constant(rng.normal(size=(100, 2))), g.exp(b[0] * rng.normal(size=100))
     sums = [g.total(rows) for rows in (g.exp(x), g.exp(matrix @ b), alone, g.square(x), g.exp(matrix @ g.square(b)))]
@@ -292,5 +292,5 @@ def test_long_loops_are_shared_only_by_tasks_that_read_the_same_rows(monkeypatch
 
 @pytest.mark.parametrize("seed", range(5))
 def test_random_graphs_in_loops_that_are_kept_apart(seed, monkeypatch):
-    monkeypatch.setattr(schedule, "_FEWEST_STREAMED", 2)
+    monkeypatch.setattr(schedule, "_FEWEST_STREAMED_ROWS", 2)
     test_random_graphs_and_their_gradients(seed, executable_processors()[0])

@@ -101,11 +101,13 @@ def test_items_that_multiply_abilities_match_plain_nuts(answers, thresholds, mon
 
     expected = summary(po.NUTS(standardise=False))
     thresholds(fewest_globals_for_products=0)
-    found = summary("gibbs", thin=3)
-    assert (np.abs(found["mean"] - expected["mean"]) < 4 * np.hypot(found["mcse"], expected["mcse"])).all()
-    errors = np.sqrt(1 / found["ess_tail"] + 1 / expected["ess_tail"])
-    assert (np.abs(np.log(found["sd"] / expected["sd"])) < 4 * errors).all()
-    assert any(len(made.slow_moves) for made in _transforms_of(summary, monkeypatch))
+    for least_share in (np.inf, 0):  # slow moves that widen no layer, and every layer
+        monkeypatch.setattr(slow_module, "_LEAST_SHARE", least_share)
+        found = summary("gibbs", thin=3)
+        assert (np.abs(found["mean"] - expected["mean"]) < 4 * np.hypot(found["mcse"], expected["mcse"])).all()
+        errors = np.sqrt(1 / found["ess_tail"] + 1 / expected["ess_tail"])
+        assert (np.abs(np.log(found["sd"] / expected["sd"])) < 4 * errors).all()
+    assert any(len(slow_moves(made).layers) for made in _transforms_of(summary, monkeypatch))
 
 
 def test_a_move_that_stretches_abilities_widens_them_and_has_the_right_jacobian(thresholds, monkeypatch):
@@ -124,7 +126,7 @@ def test_a_move_that_stretches_abilities_widens_them_and_has_the_right_jacobian(
         result, places = np.empty_like(z), slow.duals @ z
         return result, move_slowly.py_func(slow, z, places, places + step, result)
 
-    for name in ("dot", "_add"):
+    for name in ("dot", "blend"):
         monkeypatch.setattr(slow_module, name, getattr(slow_module, name).py_func)
     z, step = rng.normal(size=slow.moves.shape[1]), np.ones(len(slow.moves))
     (there, log_jacobian), zero = moved(z, step), moved(0 * z, step)[0]

@@ -43,7 +43,7 @@ def test_proposals_measured_ahead_give_the_posterior_by_quadrature_on_any_number
         return fit["b"].values
 
     one_by_one = draws(1)
-    monkeypatch.setattr(moves, "FEWEST_STREAMED", 0)
+    monkeypatch.setattr(moves, "FEWEST_STREAMED_ENTRIES", 0)
     ahead = draws(1)
     assert not np.array_equal(ahead, one_by_one)
     np.testing.assert_array_equal(ahead, draws(3))
@@ -68,7 +68,7 @@ def test_predictors_found_ahead_beside_effects_give_the_posterior_by_quadrature(
         made.append(own)
         return first_proposal(standard, own)._replace(steps=steps)
 
-    monkeypatch.setattr(predictors, "FEWEST_STREAMED", 0)
+    monkeypatch.setattr(predictors, "FEWEST_STREAMED_ENTRIES", 0)
     monkeypatch.setattr(kernel, "_first_proposal", with_steps)
     fit = po.fit(model, {}, method="gibbs", draws=2000, seed=1, progress=False)
     assert made[-1].predict and fit.info["global_steps"] == steps

@@ -137,6 +137,9 @@ def assert_matches_numpy(structure):
     root = factor.correlate(np.eye(size))
     assert_close(root.T @ root, inverse)
     assert_close(factor.correlate(vectors[0]), vectors[0] @ root)
+    rebuilt = Pattern(*structure).factor(2 * values).with_entries(factor.entries)
+    assert_close(rebuilt.log_determinant, np.linalg.slogdet(matrix)[1])
+    assert_close(rebuilt.solve(vectors), vectors @ inverse)
 
 
 @pytest.mark.parametrize("name", STRUCTURES)

@@ -17,7 +17,7 @@ _CHEAP = ("add", "negative", "multiply", "square", "reshape", "buffer", "broadca
 _RECOMPUTED = 3  # cheap operations that a later loop repeats rather than stores
 # Rows that come from main memory. A processor fetches ahead in only so many arrays at once, so tasks over so many rows
 # share a loop only if they share some values.
-_FEWEST_STREAMED = 2**20
+_FEWEST_STREAMED_ROWS = 2**20
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,9 @@ class Schedule:
             pending = {size: next(bits & ~done for bits in generations[size] if bits & ~done) for size in ready}
             size = min(ready, key=lambda size: (size > 1 and bool(pending[size] & ~ready[size]), size))
             tasks = [waiting.pop(number) for number in list(waiting) if ready[size] >> number & 1]
-            fusions += [Fusion(size, group) for group in (_related(tasks) if size >= _FEWEST_STREAMED else [tasks])]
+            fusions += [
+                Fusion(size, group) for group in (_related(tasks) if size >= _FEWEST_STREAMED_ROWS else [tasks])
+            ]
             done |= ready[size]
         return fusions
 

@@ -30,9 +30,10 @@ class Driver:
             starts = [kernel.transform.start(k, request.init[k], rng) for k, rng in enumerate(streams)]
             self.chains = [kernel.new_chain(start, rng) for start, rng in zip(starts, streams, strict=True)]
             self._record_in(Store(kernel.transform.model, kernel.transform.space, request))
+            convoy = kernel.form_convoy(self.chains)
         if self._store.is_large:
             return_freed_memory()
-        self.model, self._runner = kernel.transform.model, Runner(self.chains, request)
+        self.model, self._runner = kernel.transform.model, Runner(self.chains, request, convoy)
         self._windows = kernel.adapt(self.chains, request)
         with request.progress.phase("warm-up"):
             self._window, self._place = next(self._windows, None), 0

@@ -11,6 +11,7 @@ from typing import Any
 
 from posterity.blas import limit_this_thread
 from posterity.compiler.thread_pool import thread_pool
+from posterity.inference.convoy import Convoy
 from posterity.inference.interrupts import deferred_interrupt
 from posterity.inference.kernels.base import Chain
 from posterity.inference.settings import Request
@@ -24,17 +25,18 @@ class Runner:
     """Advances all chains together. The clock decides only where slices end, which no draw depends on.
 
     A chain may start its next slice while others finish the last, so no thread waits, and all can soon stop at the
-    same iteration. Threads beyond one for each chain work within the chains' kernels.
+    same iteration. Threads beyond one for each chain work within the chains' kernels. The chains of a `convoy` each
+    have a thread, but those mostly wait, and the threads that were asked for work within the convoy's kernel.
 
     Chains that call a Python function all run in the caller's thread. What it raises in warm-up is raised here. In
     sampling, the draws until then are kept, and the exception is left in its `Callback` for the caller to collect.
     """
 
-    def __init__(self, chains: Sequence[Chain], request: Request) -> None:
-        self._chains, self._request = chains, request
+    def __init__(self, chains: Sequence[Chain], request: Request, convoy: Convoy | None = None) -> None:
+        self._chains, self._request, self._convoy = chains, request, convoy
         self._callbacks = [callback for space in chains[0].all_workspaces for callback in space.kernel.callbacks]
         self._failures = [callback.failure for callback in self._callbacks]
-        self._threads = 1 if self._failures else min(request.threads, len(chains))
+        self._threads = 1 if self._failures else len(chains) if convoy else min(request.threads, len(chains))
         self._per_second = 0.0  # iterations or draws of every chain
         self._thin = 1  # iterations for each of those
         self.was_interrupted = False
@@ -62,12 +64,7 @@ class Runner:
             return time.perf_counter() - start
 
         with deferred_interrupt(self._abandon) as pressed, contextlib.ExitStack() as stack:
-            for chain in self._chains:
-                stack.enter_context(thread_pool(chain.all_workspaces, self._request.threads // len(self._chains)))
-            # Entered last, so that its threads have left the kernels before the pools close.
-            pool = None
-            if self._threads > 1:
-                pool = stack.enter_context(ThreadPoolExecutor(self._threads, initializer=limit_this_thread))
+            pool = self._start_threads(stack)
             while True:
                 while ends[-1] < count and len(ends) - finished <= (2 if pool else 1) and not pressed.is_set():
                     if len(ends) > 1 and time.perf_counter() > pause:
@@ -81,6 +78,8 @@ class Runner:
                             running[pool.submit(timed, chain, ends[len(own)], ends[len(own) + 1])] = number
                         else:
                             own.append(timed(chain, ends[len(own)], ends[len(own) + 1]))
+                if self._convoy:
+                    self._convoy.expect(len(running))
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     seconds[running.pop(future)].append(future.result())
                 if min(map(len, seconds)) > finished:
@@ -90,6 +89,21 @@ class Runner:
         if pressed.is_set():
             raise _Interrupted(ends[-1])
         return ends[-1]
+
+    def _start_threads(self, stack: contextlib.ExitStack) -> ThreadPoolExecutor | None:
+        """The result runs the chains, unless they all take the caller's thread."""
+        convoy, threads = self._convoy, self._request.threads
+        teams = [[convoy.workspace]] if convoy else [chain.all_workspaces for chain in self._chains]
+        for workspaces in teams:
+            stack.enter_context(thread_pool(workspaces, threads // len(teams)))
+        if self._threads == 1:
+            return None
+        # Entered after those, so that its threads have left the kernels before the pools close.
+        pool = stack.enter_context(ThreadPoolExecutor(self._threads, initializer=limit_this_thread))
+        if convoy:
+            convoy.expect(len(self._chains))
+            stack.callback(convoy.expect, 0)  # after an error, no chain may wait for one that will not come
+        return pool
 
     def _slice_length(self, done: int, at_risk: bool) -> int:
         length = self._per_second * _SLICE_SECONDS

@@ -14,3 +14,10 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
     for i in range(min(len(a), len(b))):
         total += a[i] * b[i]
     return total
+
+
+@native_inner
+def blend(vector: np.ndarray, kept: float, other: np.ndarray, factor: float) -> None:
+    """vector = kept * vector + factor * other, over the length of the shorter. A `kept` of 0 also clears NaN."""
+    for i in range(min(len(vector), len(other))):
+        vector[i] = factor * other[i] + (kept * vector[i] if kept else 0.0)

@@ -25,18 +25,18 @@ class Space:
     log_density: Node  # of the variables, so with every Jacobian
 
     @cached_property
-    def _gradient(self) -> list[Node]:
+    def gradient(self) -> list[Node]:
         return g.gradient(self.log_density, self.variables)
 
     @cached_property
     def gradient_work(self) -> float:
         """The cost of a leapfrog step with a diagonal metric."""
-        return cost([self.log_density, *self._gradient]) + leapfrog_work(self.size)
+        return cost([self.log_density, *self.gradient]) + leapfrog_work(self.size)
 
     @cached_property
     def gradient_kernel(self) -> Kernel:
         """From a position to the log density there, and to its gradient."""
-        return Kernel([self.variables], [[self.log_density], self._gradient])
+        return Kernel([self.variables], [[self.log_density], self.gradient])
 
     @property
     def variables(self) -> tuple[Node, ...]:

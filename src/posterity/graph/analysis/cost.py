@@ -14,6 +14,13 @@ _ARITHMETIC = ("add", "multiply", "times", "square", "select", "absolute", "maxi
 _INDEXED = ("gather", "segment_sum", "cumsum")
 _DENSE = ("factor", "solve", "solve_transposed", "cross")
 _NARROWEST = 4  # a lone number takes as long as a vector of this many
+ENTRY_WORK = 0.15  # of a product with a matrix, for each entry
+FEWEST_STREAMED_ENTRIES = 2**20  # So many do not stay in a core's caches, and reading them sets the pace.
+
+
+def matrix_entries(nodes: Sequence[Node]) -> int:
+    """How many are read by all the products of a matrix and a vector."""
+    return sum(node.args[0].size for node in walk(nodes) if node.op == "matvec")
 
 
 def cost(nodes: Sequence[Node]) -> float:
@@ -26,7 +33,7 @@ def _own_cost(node: Node) -> float:
     if node.op == "routine":
         return node.payload.work(node, cost)
     if node.op in ("matvec", "vecmat"):
-        return 0.15 * node.args[0].size
+        return ENTRY_WORK * node.args[0].size
     size = max(_NARROWEST, node.size if node.op == "gather" else max(part.size for part in (node, *node.args)))
     if node.op in _INDEXED:
         return 0.4 * size

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from posterity.compiler.kernel import Workspace
+from posterity.inference.convoy import Convoy
 from posterity.inference.settings import Request
 from posterity.inference.store import Recorder
 from posterity.inference.transforms.base import Transform
@@ -98,6 +99,10 @@ class TransitionKernel(ABC, Generic[C]):
 
     @abstractmethod
     def new_chain(self, start: np.ndarray, rng: np.random.Generator) -> C: ...
+
+    def form_convoy(self, chains: Sequence[C]) -> Convoy | None:
+        """Make the chains share each pass over the rows, if the kernel can and that is quicker."""
+        return None
 
     @abstractmethod
     def adapt(self, chains: Sequence[C], request: Request) -> Iterator[Window]:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity.compiler.kernel import Workspace
-from posterity.inference.vectors import dot
+from posterity.inference.vectors import blend, dot
 from posterity.native import call, native, native_inner
 
 _MEMORY = 8  # pairs of a step and a change of slope
@@ -58,13 +58,6 @@ def _height(surface: Surface) -> float:
 
 
 @native_inner
-def _add(vector: np.ndarray, kept: float, other: np.ndarray, factor: float) -> None:
-    """vector = kept * vector + factor * other, where a `kept` of 0 also clears NaN."""
-    for i in range(len(vector)):
-        vector[i] = factor * other[i] + (kept * vector[i] if kept else 0.0)
-
-
-@native_inner
 def _slopes(surface: Surface, axes: np.ndarray, slopes: np.ndarray) -> bool:
     """Along each of the axes, where the height was last taken. The result is whether they are finite."""
     if len(surface.calls) > 1:
@@ -79,19 +72,19 @@ def _choose_direction(surface: Surface, stored: int) -> None:
     """The two-loop recursion (Nocedal 1980). With no pairs yet, a step of at most unit length."""
     slope, direction = surface.vectors[_SLOPE], surface.vectors[_DIRECTION]
     steps, changes, inverses, shares = surface.pairs[0], surface.pairs[1], surface.factors[0], surface.factors[1]
-    _add(direction, 0.0, slope, 1.0)
+    blend(direction, 0.0, slope, 1.0)
     if not stored:
-        _add(direction, 0.0, slope, 1 / max(1.0, math.sqrt(dot(slope, slope))))
+        blend(direction, 0.0, slope, 1 / max(1.0, math.sqrt(dot(slope, slope))))
         return
     oldest, newest = max(stored - _MEMORY, 0), (stored - 1) % _MEMORY
     for age in range(stored - 1, oldest - 1, -1):
         k = age % _MEMORY
         shares[k] = inverses[k] * dot(steps[k], direction)
-        _add(direction, 1.0, changes[k], -shares[k])
-    _add(direction, 1 / (inverses[newest] * dot(changes[newest], changes[newest])), slope, 0.0)
+        blend(direction, 1.0, changes[k], -shares[k])
+    blend(direction, 1 / (inverses[newest] * dot(changes[newest], changes[newest])), slope, 0.0)
     for age in range(oldest, stored):
         k = age % _MEMORY
-        _add(direction, 1.0, steps[k], shares[k] - inverses[k] * dot(changes[k], direction))
+        blend(direction, 1.0, steps[k], shares[k] - inverses[k] * dot(changes[k], direction))
 
 
 @native_inner
@@ -100,7 +93,7 @@ def _climb(surface: Surface, axes: np.ndarray, allowed: int) -> tuple[float, int
     vectors = surface.vectors
     here, slope, direction = vectors[_HERE], vectors[_SLOPE], vectors[_DIRECTION]
     new_slope, move = vectors[_NEW_SLOPE], vectors[_MOVE]
-    _add(here, 0.0, surface.position, 1.0)
+    blend(here, 0.0, surface.position, 1.0)
     height, used, stored, boost, calm = _height(surface), 1, 0, 1.0, 0
     if height == -math.inf or not _slopes(surface, axes, slope):
         return -math.inf, used, False
@@ -110,13 +103,13 @@ def _climb(surface: Surface, axes: np.ndarray, allowed: int) -> tuple[float, int
         calm = calm + 1 if promise < _ARRIVED else 0
         if calm > 2 or not promise > 1e-12:
             return height, used, True
-        _add(move, 0.0, here, 0.0)
+        blend(move, 0.0, here, 0.0)
         for k in range(len(axes)):
-            _add(move, 1.0, axes[k], direction[k])
+            blend(move, 1.0, axes[k], direction[k])
         length, has_risen, new_height = boost, False, height
         for _ in range(_BACKTRACKS):
-            _add(surface.position, 0.0, here, 1.0)
-            _add(surface.position, 1.0, move, length)
+            blend(surface.position, 0.0, here, 1.0)
+            blend(surface.position, 1.0, move, length)
             new_height, used = _height(surface), used + 1
             has_risen = new_height >= height + 1e-4 * length * promise and _slopes(surface, axes, new_slope)
             if has_risen:
@@ -124,17 +117,17 @@ def _climb(surface: Surface, axes: np.ndarray, allowed: int) -> tuple[float, int
             length *= 0.25
         if not has_risen:  # at a kink, or where rounding has taken over, as in the neck of a funnel
             return height, used, promise < _KINK
-        _add(here, 0.0, surface.position, 1.0)
+        blend(here, 0.0, surface.position, 1.0)
         curvature = length * (promise - dot(new_slope, direction))
         # Where the slope has hardly fallen, as in a heavy tail, steps grow until it does.
         boost = 3 * length if curvature < 0.1 * length * promise else 1.0
         if curvature > 1e-3 * length * promise:
             k = stored % _MEMORY
-            _add(surface.pairs[0, k], 0.0, direction, length)
-            _add(surface.pairs[1, k], 0.0, slope, 1.0)
-            _add(surface.pairs[1, k], 1.0, new_slope, -1.0)
+            blend(surface.pairs[0, k], 0.0, direction, length)
+            blend(surface.pairs[1, k], 0.0, slope, 1.0)
+            blend(surface.pairs[1, k], 1.0, new_slope, -1.0)
             surface.factors[0, k], stored, boost = 1 / curvature, stored + 1, 1.0
-        _add(slope, 0.0, new_slope, 1.0)
+        blend(slope, 0.0, new_slope, 1.0)
         height = new_height
     return height, used, False
 
@@ -152,11 +145,11 @@ def ascend(
     for k in range(len(points)):
         if spent >= budget:
             return k, spent
-        _add(surface.position, 0.0, points[k], 1.0)
+        blend(surface.position, 0.0, points[k], 1.0)
         if allowed == 1:
             results[k, 0], results[k, 1], spent = _height(surface), 0.0, spent + 1
         else:
             results[k, 0], used, has_arrived = _climb(surface, axes, allowed)
             results[k, 1], spent = has_arrived, spent + used
-            _add(points[k], 0.0, surface.vectors[_HERE], 1.0)
+            blend(points[k], 0.0, surface.vectors[_HERE], 1.0)
     return len(points), spent

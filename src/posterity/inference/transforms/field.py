@@ -134,14 +134,14 @@ class Field:
 class FieldMap:
     """The map between z and positions for one θ. The coefficients are eliminated last, as a small dense block.
 
-    `factor` is that of the effects' precision, `border` joins the coefficients to it, and `root` is theirs. `offset`
-    is added to z.
+    `origin` is the field's reference at θ. `factor` is that of the effects' precision, `border` joins the coefficients
+    to it, and `root` is theirs. `offset` is added to z.
     """
 
     def __init__(
-        self, field: Field, hyper: np.ndarray, factor: Factor, border: np.ndarray, root: np.ndarray, offset: np.ndarray
+        self, field: Field, origin: np.ndarray, factor: Factor, border: np.ndarray, root: np.ndarray, offset: np.ndarray
     ) -> None:
-        self._field, self.hyper, self._origin = field, hyper.copy(), field.reference_at(hyper)
+        self._field, self.hyper, self._origin = field, origin[field.hyper], origin
         self.factor, self.border, self.root, self.offset = factor, border, root, offset
         self.log_jacobian = float(np.linalg.slogdet(root)[1]) - 0.5 * factor.log_determinant
 
@@ -163,7 +163,8 @@ class FactoredMap(FieldMap):
 
     def __init__(self, field: Field, hyper: np.ndarray, density: Workspace, curvature: Workspace) -> None:
         self._values, factor = _positive_factor(field, curvature(hyper)[0].copy())
-        slope, rows = field.slope_and_rows(field.reference_at(hyper), density)
+        origin = field.reference_at(hyper)
+        slope, rows = field.slope_and_rows(origin, density)
         if not np.abs(rows).sum() + np.abs(slope).sum() < 1e100:  # far out in θ, where any finite map will do
             slope, rows = np.zeros_like(slope), np.zeros_like(rows)
         border = factor.whiten(rows[:, field.globals :])
@@ -172,7 +173,7 @@ class FactoredMap(FieldMap):
         sizes, axes = np.linalg.eigh(rest * field.steps * field.steps[:, None])
         sizes = np.maximum(np.abs(sizes), 1e-15)
         root = field.steps[:, None] * (axes / np.sqrt(sizes)) @ axes.T  # symmetric, so it is continuous in θ
-        super().__init__(field, hyper, factor, border, root, np.zeros(0))
+        super().__init__(field, origin, factor, border, root, np.zeros(0))
         self.offset = self.pull(slope + field.skew)
 
     def z_at(self, position: np.ndarray) -> np.ndarray:

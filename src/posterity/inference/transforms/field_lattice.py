@@ -28,6 +28,7 @@ class Lattice:
     def __init__(self, field: Field, spacing: float | None) -> None:
         self._field, self.spacing = field, spacing
         self._centre, self._whitening = field.reference[field.hyper], np.linalg.inv(field.hyper_root)
+        self._edges = (spacing or 0.0) * field.hyper_root  # each column leads from a point to a neighbour
         self._points: dict[tuple[int, ...], list[np.ndarray]] = {}
         self._room = _room(field)
 
@@ -35,18 +36,16 @@ class Lattice:
         whitened = self._whitening @ (hyper - self._centre)
         if self.spacing and whitened @ whitened < _REACH**2:
             corners, weights = _simplex(whitened / self.spacing)
-            points = [self._point(corner, self.spacing, density, curvature) for corner in corners]
+            points = [self._point(corner, density, curvature) for corner in corners]
             entries, *others = (_weighted_sum(weights, parts) for parts in zip(*points, strict=True))
             if factor := self._field.point.factor.with_entries(entries):
-                return FieldMap(self._field, hyper, factor, *others)
+                return FieldMap(self._field, self._field.reference_at(hyper), factor, *others)
         return FactoredMap(self._field, hyper, density, curvature)
 
-    def _point(
-        self, corner: tuple[int, ...], spacing: float, density: Workspace, curvature: Workspace
-    ) -> list[np.ndarray]:
+    def _point(self, corner: tuple[int, ...], density: Workspace, curvature: Workspace) -> list[np.ndarray]:
         if corner in self._points:
             return self._points[corner]
-        own = FactoredMap(self._field, self._centre + spacing * self._field.hyper_root @ corner, density, curvature)
+        own = FactoredMap(self._field, self._centre + self._edges @ corner, density, curvature)
         # Single precision halves the memory, and its error is far below that of interpolation.
         parts = [own.factor.entries.astype(np.float32), own.border, own.root, own.offset]
         if len(self._points) < self._room:

@@ -142,16 +142,18 @@ class Standardised:
         origin, *ends = (self._z_at(unpack(arrays, x) | outer) for x in (np.zeros(moves.shape[1]), *moves))
         return np.reshape([end - origin for end in ends], (len(moves), size))
 
-    def widening(self, move: np.ndarray) -> np.ndarray:
-        """For each layer of z: how much the log of its elements' sds, given all the rest, grows along a move of z."""
-        joint, laplace = self.joint, self.joint.laplace
-        at = self.space.unpack(np.concatenate([self.centre, move]))
-        [shift], size = g.evaluate([self.deviations()], at), laplace.hessian.size
-        ends = (joint.point.effects + side * shift for side in (1, -1))
-        ahead, behind = (np.abs(laplace.expand(joint.point.position, end)[2][:size]) for end in ends)
-        with np.errstate(all="ignore"):
-            growths = np.nan_to_num(np.log(behind / ahead) / 4, posinf=0, neginf=0)
-        return np.array([growths[layer.members].mean() for forest in self.forests for layer in forest.layers])
+    def widening(self, moves: np.ndarray) -> np.ndarray:
+        """As (layer of z, move of z): how much the log of the layer's sds, given all the rest, grows along the move."""
+        joint, laplace, deviations = self.joint, self.joint.laplace, self.deviations()
+        size, rates = laplace.hessian.size, []
+        for move in moves:
+            [shift] = g.evaluate([deviations], self.space.unpack(np.concatenate([self.centre, move])))
+            ends = (joint.point.effects + side * shift for side in (1, -1))
+            ahead, behind = (np.abs(laplace.expand(joint.point.position, end)[2][:size]) for end in ends)
+            with np.errstate(all="ignore"):
+                growths = np.nan_to_num(np.log(behind / ahead) / 4, posinf=0, neginf=0)
+            rates.append([growths[layer.members].mean() for forest in self.forests for layer in forest.layers])
+        return np.transpose(rates)
 
     def deviations(self) -> Node:
         """L⁻ᵀ z for all the effects end to end, with zero for the small ones."""

@@ -15,7 +15,7 @@ import numpy as np
 from posterity.inference.kernels.gibbs.slow_moves import SlowMoves, move_slowly
 from posterity.inference.randomness import LOGISTIC_SCALE, normal, uniform
 from posterity.inference.store import NativeRecorder, record
-from posterity.inference.vectors import dot
+from posterity.inference.vectors import blend, dot
 from posterity.native import call, native, native_inner
 
 _WIDE_SHARE, _WIDE_SCALE = 0.03, 3.0  # a few proposals come from a wider distribution, so that no tail can trap a chain
@@ -116,13 +116,18 @@ def _read_slow_places(sweeper: Sweeper, proposal: Proposal) -> None:
 @native_inner
 def _follow(sweeper: Sweeper, proposal: Proposal, e: np.ndarray, batch: int, leading: np.ndarray) -> None:
     """Put in `leading` the current leading coordinates, moved to where one batch of e says."""
-    source = sweeper.leading[0]
-    for i in range(proposal.directions.shape[1]):
+    source, before, directions = sweeper.leading[0], sweeper.whitened[0], proposal.directions
+    for i in range(directions.shape[1]):
         leading[i] = source[i]
-    for j in range(proposal.batches[batch], proposal.batches[batch + 1]):
-        direction, step = proposal.directions[j], e[j] - sweeper.whitened[0, j]
-        for i in range(len(direction)):
-            leading[i] += step * direction[i]
+    first, end = proposal.batches[batch], proposal.batches[batch + 1]
+    # Four at a time, since long directions come from main memory, which serves several streams faster than one.
+    for j in range(first, end - 3, 4):
+        a, b, c, d = directions[j], directions[j + 1], directions[j + 2], directions[j + 3]
+        p, q, r, s = e[j] - before[j], e[j + 1] - before[j + 1], e[j + 2] - before[j + 2], e[j + 3] - before[j + 3]
+        for i in range(len(a)):
+            leading[i] += p * a[i] + q * b[i] + r * c[i] + s * d[i]
+    for j in range(end - (end - first) % 4, end):
+        blend(leading, 1.0, directions[j], e[j] - before[j])
 
 
 @native_inner

@@ -13,10 +13,10 @@ from posterity.compiler.kernel import Kernel
 from posterity.compiler.terms import block_totals
 from posterity.graph import Node
 from posterity.graph.analysis.blocks import BlockForm
-from posterity.graph.analysis.cost import cost
+from posterity.graph.analysis.cost import FEWEST_STREAMED_ENTRIES, cost, matrix_entries
 from posterity.graph.analysis.slots import SlotForm
 from posterity.inference.kernels.gibbs.centres import centres
-from posterity.inference.kernels.gibbs.predictors import FEWEST_STREAMED, Predictors
+from posterity.inference.kernels.gibbs.predictors import Predictors
 from posterity.inference.kernels.gibbs.skew import Skew, measured_skew
 from posterity.inference.laplace.forests import Forest
 from posterity.inference.laplace.marginal import Laplace
@@ -69,10 +69,6 @@ def leaning(u: Node, current: Node, crossing: Node) -> tuple[Node, Node]:
 def _blocks_read(form: SlotForm, block_of: Mapping[Node, np.ndarray]) -> np.ndarray:
     """As (slot, row): the block that is read, or -1 for none."""
     return np.array([form.labels_read(x, block_of[form.slots[x].array]) for x in form.placeholders(block_of)])
-
-
-def _matrix_entries(total: Node) -> int:
-    return sum(node.args[0].size for node in g.walk([total]) if node.op == "matvec")
 
 
 def _is_tangled(standard: Standardised) -> bool:
@@ -141,7 +137,7 @@ class Moves:
         self.predict: Kernel | None = None
         if carried and not self.predictors.are_followed:
             self.ahead, self.predict = self._ahead(list(carried)), Kernel([space.leading], [list(carried)])
-        elif not space.trailing and not carried and _matrix_entries(total) >= FEWEST_STREAMED:
+        elif not space.trailing and not carried and matrix_entries([total]) >= FEWEST_STREAMED_ENTRIES:
             self.ahead = self._ahead([total])
         self.predicting_work = cost(list(carried)) if self.predict else 0.0
         self.density_work = cost([total, *first])

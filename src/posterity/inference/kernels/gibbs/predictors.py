@@ -13,12 +13,12 @@ import numpy as np
 from posterity import graph as g
 from posterity.compiler.kernel import kernel_for
 from posterity.graph import Node
+from posterity.graph.analysis.cost import FEWEST_STREAMED_ENTRIES
 from posterity.graph.analysis.degree import degrees
 from posterity.inference.transforms.standardised import Standardised
 from posterity.structure.space import Space, pack, unpack
 from posterity.thresholds import THRESHOLDS
 
-FEWEST_STREAMED = 2**20  # entries of matrices. So many do not stay in a core's caches, and reading them sets the pace
 _FEWEST_COLUMNS = 8  # with fewer, copying a product about costs as much as finding it
 
 
@@ -40,7 +40,7 @@ class Predictors:
         self._leading, degree = space.leading, degrees(g.walk([total]), space.leading)
         affine = [x for x in _products([total], space) if degree.get(x) == 1]
         wide = [x for x in affine if x.args[1].size >= THRESHOLDS.fewest_dense_coefficients]
-        large = [x for x in _products([total, *updates], space) if x.args[0].size >= FEWEST_STREAMED]
+        large = [x for x in _products([total, *updates], space) if x.args[0].size >= FEWEST_STREAMED_ENTRIES]
         tall = [x for x in large if space.trailing and x.args[1].size >= _FEWEST_COLUMNS]
         # The places along slow moves would come between the leading coordinates and these.
         self.variables = {} if len(standard.slow_moves) else {x: g.variable("predictor", x.shape) for x in wide or tall}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from posterity.inference.transforms.standardised import Standardised
-from posterity.inference.vectors import dot
+from posterity.inference.vectors import blend, dot
 from posterity.native import native_inner
 
 _LEAST_SHARE = 0.02  # of a move's precision, that a layer must account for to be widened
@@ -32,7 +32,7 @@ def slow_moves(standard: Standardised) -> SlowMoves:
     moves, sizes = standard.slow_moves, np.array([z.size for z in standard.space.trailing], int)
     rates, axes = np.zeros((len(sizes), len(moves))), np.zeros_like(moves)
     if len(moves) and any(effect.local for effect in standard.joint.laplace.structure.effects):
-        rates = np.column_stack([standard.widening(move) for move in moves])
+        rates = standard.widening(moves)
         standard.joint.laplace.release()
     # A layer's squared length has a variance of twice its size. Holding it fixed makes the moves so much more precise.
     gains = np.sqrt(2 * sizes[:, None]) * rates
@@ -65,13 +65,7 @@ def move_slowly(slow: SlowMoves, source: np.ndarray, before: np.ndarray, after: 
             new[i] *= factor
         for k in range(len(slow.moves)):
             axis = slow.axes[k, first:end]
-            _add(new, (1 - factor) * dot(axis, old), axis)
+            blend(new, 1.0, axis, (1 - factor) * dot(axis, old))
     for k in range(len(slow.moves)):
-        _add(moved, after[k] - before[k], slow.moves[k])
+        blend(moved, 1.0, slow.moves[k], after[k] - before[k])
     return log_jacobian
-
-
-@native_inner
-def _add(target: np.ndarray, weight: float, vector: np.ndarray) -> None:
-    for i in range(len(vector)):
-        target[i] += weight * vector[i]

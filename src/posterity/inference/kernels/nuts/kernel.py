@@ -15,6 +15,7 @@ import numpy as np
 from posterity import graph as g
 from posterity.compiler.access import SLACK, aligned
 from posterity.compiler.kernel import Interpreted, Kernel
+from posterity.inference.convoy import Convoy, is_paced_by_memory
 from posterity.inference.kernels import base
 from posterity.inference.kernels.base import Chain, Merge, Report, TransitionKernel, Window, window_lengths
 from posterity.inference.kernels.nuts import metric as metrics
@@ -121,6 +122,15 @@ class Nuts(TransitionKernel[NutsChain]):
 
     def new_chain(self, start: np.ndarray, rng: np.random.Generator) -> NutsChain:
         return NutsChain(self._functions, start, rng, self._settings, self.transform.space.leading_size)
+
+    def form_convoy(self, chains: Sequence[NutsChain]) -> Convoy | None:
+        space, calls_python = self.transform.space, any(own.kernel.callbacks for own in chains[0].all_workspaces)
+        if len(chains) == 1 or calls_python or not is_paced_by_memory(space):
+            return None
+        convoy = Convoy(space, len(chains))
+        for chain, handle in zip(chains, convoy.handles, strict=True):
+            chain.dynamics = chain.dynamics._replace(density=handle)
+        return convoy
 
     def halve_steps(self, chains: Sequence[NutsChain], settings: NUTS) -> None:
         """Take up settings that differ only in `max_halvings`, which the warm-up never reads."""

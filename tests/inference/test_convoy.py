@@ -1,0 +1,108 @@
+"""Chains of NUTS that share each pass over a matrix."""
+
+import signal
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import posterity as po
+from posterity.inference import convoy, progress, runner
+
+pytestmark = pytest.mark.filterwarnings("ignore::posterity.PosterityWarning")
+rng = np.random.default_rng(0)
+X = rng.normal(size=(20_000, 6))  # enough rows for threads to share a pass
+Y = X @ rng.normal(size=6) + stats.t(5).rvs(len(X), random_state=rng)
+
+
+def _regression(m, d):
+    m.observe("y", po.StudentT(5, d["x"] @ m.param("b", po.Normal(0, sd=2), shape=d["x"].shape[1]), 1), d["y"])
+
+
+def _fit(rows=200, columns=6, **options):
+    options = {"method": "nuts", "draws": 60, "seed": 1, "threads": 1, "progress": False} | options
+    return po.fit(_regression, {"x": X[:rows, :columns], "y": Y[:rows]}, **options)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Any matrix counts as large. The result gets the number of chains in each pass."""
+    counts, make = [], convoy.Convoy._pass
+    monkeypatch.setattr(convoy, "FEWEST_STREAMED_ENTRIES", 0)
+    monkeypatch.setattr(convoy, "_LEAST_SHARE", 0)
+    monkeypatch.setattr(convoy.Convoy, "_pass", lambda self, riders: (counts.append(len(riders)), make(self, riders)))
+    return counts
+
+
+@pytest.mark.parametrize("chains", [2, 6])
+def test_every_chain_finds_the_posterior_by_quadrature(chains, passes):
+    b = _fit(rows=30, columns=2, chains=chains, draws=1000)["b"].values
+    grid = np.stack(np.meshgrid(*[np.linspace(-4, 4, 201)] * 2), axis=-1).reshape(-1, 2)
+    weights = stats.t.pdf(Y[:30] - grid @ X[:30, :2].T, 5).prod(axis=1) * stats.norm.pdf(grid, 0, 2).prod(axis=1)
+    mean = np.average(grid, axis=0, weights=weights)
+    variance = np.average(np.square(grid - mean), axis=0, weights=weights)
+    stretches = np.stack([b - mean, np.square(b - mean) - variance], axis=-1).reshape(chains, 20, 50, 4).mean(axis=2)
+    errors = stretches.mean(axis=1) / stats.sem(stretches, axis=1)
+    assert np.abs(errors).max() < stats.t(19).isf(0.0005 / errors.size)
+    assert max(passes) == min(chains, 4)
+
+
+def test_most_passes_serve_all_chains(passes):
+    _fit()
+    assert np.median(passes) == 4
+
+
+def test_draws_depend_on_neither_threads_nor_who_rides_together(passes, monkeypatch):
+    def draws(**options):
+        return _fit(rows=len(X), chains=5, warmup=20, draws=20, **options)["b"].values
+
+    expected = draws()
+    np.testing.assert_array_equal(draws(threads=3), expected)
+    monkeypatch.setattr(convoy.Convoy, "expect", lambda self, chains: None)
+    passes.clear()
+    np.testing.assert_array_equal(draws(), expected)
+    assert max(passes) == 1
+
+
+def test_ctrl_c_keeps_the_draws_and_a_checkpoint_goes_on_from_them(passes, monkeypatch, tmp_path):
+    expected, pressed = _fit()["b"].values, []
+
+    def press_halfway(self, phase, share):
+        if phase == "sampling" and share >= 0.5 and not pressed:
+            pressed.append(share)
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(runner, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(progress.Progress, "update", press_halfway)
+    kept = _fit(checkpoint=tmp_path)["b"].values
+    assert 30 <= kept.shape[1] < 60
+    np.testing.assert_array_equal(kept, expected[:, : kept.shape[1]])
+    np.testing.assert_array_equal(_fit(checkpoint=tmp_path)["b"].values, expected)
+
+
+def test_no_chain_is_left_waiting_after_an_error(passes, monkeypatch):
+    def fail(self, phase, share):
+        if phase == "sampling":
+            raise OSError("the terminal has gone")
+
+    monkeypatch.setattr(runner, "_SLICE_SECONDS", 0)
+    monkeypatch.setattr(progress.Progress, "update", fail)
+    with pytest.raises(OSError, match="terminal"):
+        _fit()
+
+
+def test_chains_that_call_python_take_turns_instead(passes):
+    def model(m, d):
+        b = m.param("b", po.Normal(0, sd=2), shape=6)
+        m.observe("y", po.StudentT(5, X[:200] @ b, 1), Y[:200])
+        m.blackbox("penalty", lambda b: -b @ b, b, gradient=lambda b: [-2 * b])
+
+    assert po.fit(model, {}, method="nuts", draws=20, seed=1, progress=False)["b"].shape == (4, 20, 6)
+    assert not passes
+
+
+@pytest.mark.parametrize(("rows", "columns", "shares"), [(20_000, 60, True), (2000, 60, False), (600_000, 2, False)])
+def test_only_a_large_matrix_that_takes_most_of_the_work_is_shared(rows, columns, shares):
+    rng = np.random.default_rng(0)
+    posterior = po.compile(_regression, {"x": rng.normal(size=(rows, columns)), "y": rng.normal(size=rows)})
+    assert convoy.is_paced_by_memory(posterior.space) == shares
