@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.special import expit
 
 import posterity as po
 from posterity import graph as g
@@ -59,6 +60,17 @@ def test_chunks_are_right_and_the_same_with_any_number_of_threads(target):
                 assert np.array_equal(workspace(point)[0], alone)
         assert not pool_threads()
     assert np.array_equal(workspace(point)[0], alone)
+
+
+@pytest.mark.parametrize(("rows", "columns", "chunks"), [(2049, 520, 2), (10_001, 500, 8)])
+def test_few_rows_of_a_large_matrix_are_cut_into_chunks(rows, columns, chunks):
+    rng = np.random.default_rng(0)
+    matrix, point, b = rng.normal(size=(rows, columns)), rng.normal(size=columns), g.variable("b", (columns,))
+    kernel = Kernel([[b]], [g.gradient(g.total(g.softplus(matrix @ b)), [b])])
+    assert kernel.chunks >= chunks
+    workspace = kernel.workspace()
+    with thread_pool([workspace], 3):
+        np.testing.assert_allclose(workspace(point)[0], expit(matrix @ point) @ matrix, atol=1e-10)
 
 
 def scatter(rows, groups):

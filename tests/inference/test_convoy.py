@@ -8,6 +8,7 @@ from scipy import stats
 
 import posterity as po
 from posterity.inference import convoy, progress, runner
+from posterity.inference.kernels.nuts import kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::posterity.PosterityWarning")
 rng = np.random.default_rng(0)
@@ -26,10 +27,9 @@ def _fit(rows=200, columns=6, **options):
 
 @pytest.fixture
 def passes(monkeypatch):
-    """Any matrix counts as large. The result gets the number of chains in each pass."""
+    """Any model suits a convoy. The result gets the number of chains in each pass."""
     counts, make = [], convoy.Convoy._pass
-    monkeypatch.setattr(convoy, "FEWEST_STREAMED_ENTRIES", 0)
-    monkeypatch.setattr(convoy, "_LEAST_SHARE", 0)
+    monkeypatch.setattr(kernel, "suits_convoy", lambda space: True)
     monkeypatch.setattr(convoy.Convoy, "_pass", lambda self, riders: (counts.append(len(riders)), make(self, riders)))
     return counts
 
@@ -101,8 +101,11 @@ def test_chains_that_call_python_take_turns_instead(passes):
     assert not passes
 
 
-@pytest.mark.parametrize(("rows", "columns", "shares"), [(20_000, 60, True), (2000, 60, False), (600_000, 2, False)])
-def test_only_a_large_matrix_that_takes_most_of_the_work_is_shared(rows, columns, shares):
+@pytest.mark.parametrize(
+    ("rows", "columns", "shares"),
+    [(20_000, 60, True), (6000, 300, True), (2000, 60, False), (600_000, 2, False), (200, 6000, False)],
+)
+def test_a_matrix_is_shared_if_it_is_large_takes_most_of_the_work_and_has_rows_for_threads(rows, columns, shares):
     rng = np.random.default_rng(0)
     posterior = po.compile(_regression, {"x": rng.normal(size=(rows, columns)), "y": rng.normal(size=rows)})
-    assert convoy.is_paced_by_memory(posterior.space) == shares
+    assert convoy.suits_convoy(posterior.space) == shares

@@ -13,10 +13,13 @@ import numpy as np
 from posterity.compiler.access import SLACK, access, room_for
 from posterity.compiler.schedule import Fusion
 from posterity.graph import Node
+from posterity.graph.analysis.cost import FEWEST_STREAMED_ENTRIES
 
 _MOST_CHUNKS = 16
 _FEWEST_ROWS = 8192  # some microseconds of work, against a fraction of one to hand it over
 _ROWS_PER_COPY = 16  # for each further copy of a sum, so that clearing and adding them costs a few percent at most
+_ENTRIES_PER_ROW = 16  # so many entries of a large matrix count as one more row
+_SHORTEST = SLACK * _MOST_CHUNKS  # rows of a chunk, so that rounding its length up leaves no other chunk empty
 
 
 @dataclass(frozen=True)
@@ -41,21 +44,30 @@ def _windows(node: Node, count: int, length: int) -> np.ndarray:
     return windows
 
 
+def _weight(fusion: Fusion) -> int:
+    """The work of a loop, in rows."""
+    nodes = {*fusion.lanes, *(task.node for task in fusion.tasks if not task.location)}
+    entries = [node.args[0].size for node in nodes if node.op in ("matvec", "vecmat")]
+    return fusion.size + sum(size for size in entries if size >= FEWEST_STREAMED_ENTRIES) // _ENTRIES_PER_ROW
+
+
 def divide(fusion: Fusion, width: int) -> Chunks | None:
     """The most chunks that are worth having, or None for one. A power of two suits the usual numbers of cores."""
-    if fusion.size < 2 * _FEWEST_ROWS:
+    weight = _weight(fusion)
+    most = min(_MOST_CHUNKS, weight // _FEWEST_ROWS, fusion.size // _SHORTEST)
+    if most < 2:
         return None
     copies = {}  # how many doubles a chunk keeps for each element of a reduction
     for node in (task.node for task in fusion.tasks if not task.location):
         pattern = access(node.args[1], width).pattern if node.op == "segment_sum" else "uniform"
         if pattern != "contiguous":  # otherwise no two chunks add to one element, so none needs a copy
             copies[node] = width if pattern == "uniform" else 1
-    count = min(_MOST_CHUNKS, 1 << (fusion.size // _FEWEST_ROWS).bit_length() - 1)
+    count = 1 << most.bit_length() - 1
     while count > 1:
         length = -(-fusion.size // (count * SLACK)) * SLACK
         windows = {node: _windows(node, count, length) for node in copies}
         overlap = sum(copies[node] * max(0, own[:, 1].sum() - node.size) for node, own in windows.items())
-        if overlap * _ROWS_PER_COPY <= fusion.size:
+        if overlap * _ROWS_PER_COPY <= weight:
             return Chunks(count, length, windows)
         count //= 2
     return None

@@ -22,11 +22,15 @@ _LEAST_SHARE = 0.5  # of a gradient's work, that the products with matrices must
 _Gradient = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
 
 
-def is_paced_by_memory(space: Space) -> bool:
-    """Whether most of a gradient's time goes in reading matrices that are too large for the caches."""
+def suits_convoy(space: Space) -> bool:
+    """Whether most of a gradient's time goes in reading matrices that are too large for the caches.
+
+    Threads must also be able to share the pass, or it would leave idle the cores that separate chains could use.
+    """
     entries = matrix_entries([space.log_density])
     work = 2 * ENTRY_WORK * entries  # each is used for the density, and again for the gradient
-    return entries >= FEWEST_STREAMED_ENTRIES and work >= _LEAST_SHARE * space.gradient_work
+    is_paced_by_memory = entries >= FEWEST_STREAMED_ENTRIES and work >= _LEAST_SHARE * space.gradient_work
+    return is_paced_by_memory and space.gradient_kernel.chunks >= _SEATS
 
 
 class Convoy:

@@ -15,7 +15,7 @@ import numpy as np
 from posterity import graph as g
 from posterity.compiler.access import SLACK, aligned
 from posterity.compiler.kernel import Interpreted, Kernel
-from posterity.inference.convoy import Convoy, is_paced_by_memory
+from posterity.inference.convoy import Convoy, suits_convoy
 from posterity.inference.kernels import base
 from posterity.inference.kernels.base import Chain, Merge, Report, TransitionKernel, Window, window_lengths
 from posterity.inference.kernels.nuts import metric as metrics
@@ -125,7 +125,7 @@ class Nuts(TransitionKernel[NutsChain]):
 
     def form_convoy(self, chains: Sequence[NutsChain]) -> Convoy | None:
         space, calls_python = self.transform.space, any(own.kernel.callbacks for own in chains[0].all_workspaces)
-        if len(chains) == 1 or calls_python or not is_paced_by_memory(space):
+        if len(chains) == 1 or calls_python or not suits_convoy(space):
             return None
         convoy = Convoy(space, len(chains))
         for chain, handle in zip(chains, convoy.handles, strict=True):
