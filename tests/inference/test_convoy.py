@@ -103,7 +103,7 @@ def test_chains_that_call_python_take_turns_instead(passes):
 
 @pytest.mark.parametrize(
     ("rows", "columns", "shares"),
-    [(20_000, 60, True), (6000, 300, True), (2000, 60, False), (600_000, 2, False), (200, 6000, False)],
+    [(40_000, 60, True), (8000, 300, True), (2000, 60, False), (1_100_000, 2, False), (200, 12_000, False)],
 )
 def test_a_matrix_is_shared_if_it_is_large_takes_most_of_the_work_and_has_rows_for_threads(rows, columns, shares):
     rng = np.random.default_rng(0)

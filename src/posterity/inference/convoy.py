@@ -17,6 +17,7 @@ from posterity.graph.analysis.cost import ENTRY_WORK, FEWEST_STREAMED_ENTRIES, m
 from posterity.structure.space import Space
 
 _SEATS = 4  # More save little, since arithmetic then sets the pace. Further chains ride in further passes.
+_FEWEST_ENTRIES = 2 * FEWEST_STREAMED_ENTRIES  # With fewer, waking the chains costs about what sharing saves.
 _LEAST_SHARE = 0.5  # of a gradient's work, that the products with matrices must take
 # As a gradient kernel is called: its table, its scratch space, the position, the log density and the gradient.
 _Gradient = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 5)
@@ -29,7 +30,7 @@ def suits_convoy(space: Space) -> bool:
     """
     entries = matrix_entries([space.log_density])
     work = 2 * ENTRY_WORK * entries  # each is used for the density, and again for the gradient
-    is_paced_by_memory = entries >= FEWEST_STREAMED_ENTRIES and work >= _LEAST_SHARE * space.gradient_work
+    is_paced_by_memory = entries >= _FEWEST_ENTRIES and work >= _LEAST_SHARE * space.gradient_work
     return is_paced_by_memory and space.gradient_kernel.chunks >= _SEATS
 
 
