@@ -129,8 +129,11 @@ def test_awkward_posteriors(case):
     function, size, mean, sd = AWKWARD[case]
     result = fit(boxed(function, size))
     assert result.problems == []
-    rows = result.summary("x", derived={"square": ((result["x"] - mean) / sd) ** 2})
-    assert (np.abs(rows["mean"] - np.append(np.broadcast_to(mean, size), np.ones(size))) < 4.5 * rows["mcse"]).all()
+    squares = ((result["x"] - mean) / sd) ** 2
+    # Like coordinates are pooled. One with a long tail has an error that is far from normal, and a larger one.
+    rows = result.summary("x", derived={"square": squares if np.ndim(sd) else squares.mean(axis=-1)})
+    expected = np.append(np.broadcast_to(mean, size), np.ones(np.size(sd)))
+    assert (np.abs(rows["mean"] - expected) < 4.5 * rows["mcse"]).all()
 
 
 def test_a_second_mode_is_not_hidden():
