@@ -13,7 +13,7 @@ from posterity.graph.analysis.rows import DATA_LEAVES, leaf_data, leaves, row_no
 _FEWEST_ROWS = 128
 _ROWS_A_CELL = 32  # on average, for the cells of several factors to be worth one gather in place of theirs
 _PADDING = 1.15  # the growth in rows that is accepted to leave the groups in their own order
-_FEWEST_STREAMED_ENTRIES, _FEWEST_STREAMED_COLUMNS = 2**23, 16
+_DEAR_ENTRIES, _DEAR_COLUMNS = 2**23, 16  # of a matrix that is better left in its order than copied
 _FEW_LEVELS = 100  # on that many rows, so few are seldom summed one by one
 _TILE = 4  # so many blocks take turns, so that an addition to a group's sum need not wait for the one before
 
@@ -159,11 +159,11 @@ def _order(groupings: list[_Grouping]) -> np.ndarray:
     return np.argsort(key, kind="stable")
 
 
-def _is_streamed(leaf: Node) -> bool:
+def _is_dear_to_reorder(leaf: Node) -> bool:
     """Whether it is a product with a matrix so large that reading it from memory sets the pace."""
     if leaf.op != "matvec":
         return False
-    return leaf.args[0].size >= _FEWEST_STREAMED_ENTRIES and leaf.args[1].size >= _FEWEST_STREAMED_COLUMNS
+    return leaf.args[0].size >= _DEAR_ENTRIES and leaf.args[1].size >= _DEAR_COLUMNS
 
 
 def lay_out(rows: Node, width: int, summed_by: Node | None = None) -> Node:
@@ -179,7 +179,7 @@ def lay_out(rows: Node, width: int, summed_by: Node | None = None) -> Node:
     groupings = _groupings(rows)
     if not groupings or any(leaf.op == "gather" and 2 * leaf.args[0].size > rows.size for leaf in found):
         return rows  # an effect for each row is best read in its own order
-    if len(groupings[0].levels) <= _FEW_LEVELS and any(map(_is_streamed, found)):
+    if len(groupings[0].levels) <= _FEW_LEVELS and any(map(_is_dear_to_reorder, found)):
         return rows  # another order would save little time, and take a copy of the matrix
     if summed_by is not None:
         groupings.sort(key=lambda grouping: not grouping.determines(summed_by))

@@ -76,5 +76,5 @@ from posterity.graph.node import (
     walk,
 )
 from posterity.graph.operations.table import operation_of
-from posterity.graph.rewrite import rebuild, substitute
+from posterity.graph.rewrite import rebuild, replicate, substitute
 from posterity.graph.routines.scan import scan

@@ -38,10 +38,9 @@ class Convoy:
     """Each of the `handles` stands in for that of one chain's workspace of the space's `gradient_kernel`."""
 
     def __init__(self, space: Space, chains: int) -> None:
-        seats = [{x: g.variable("seated", x.shape) for x in space.variables} for _ in range(min(chains, _SEATS))]
-        results = [g.substitute([space.log_density, *space.gradient], seat) for seat in seats]
-        positions, densities = [x for seat in seats for x in seat.values()], [own[0] for own in results]
-        self.workspace = Kernel([positions], [densities, [x for own in results for x in own[1:]]]).workspace()
+        positions, seats = g.replicate([space.log_density, *space.gradient], space.variables, min(chains, _SEATS))
+        densities, gradients = [seat[0] for seat in seats], [x for seat in seats for x in seat[1:]]
+        self.workspace = Kernel([positions], [densities, gradients]).workspace()
         self._seats = [array.reshape(len(seats), -1) for array in (*self.workspace.inputs, *self.workspace.outputs)]
         self._turn, self._expected = threading.Condition(), 0
         self._waiting: dict[int, tuple[int, ...]] = {}  # for each chain: where its position and its two results lie

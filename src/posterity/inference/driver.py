@@ -30,7 +30,7 @@ class Driver:
             starts = [kernel.transform.start(k, request.init[k], rng) for k, rng in enumerate(streams)]
             self.chains = [kernel.new_chain(start, rng) for start, rng in zip(starts, streams, strict=True)]
             self._record_in(Store(kernel.transform.model, kernel.transform.space, request))
-            convoy = kernel.form_convoy(self.chains)
+            convoy = None if self.chains[0].callbacks else kernel.form_convoy(self.chains)
         if self._store.is_large:
             return_freed_memory()
         self.model, self._runner = kernel.transform.model, Runner(self.chains, request, convoy)

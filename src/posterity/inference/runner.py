@@ -34,7 +34,7 @@ class Runner:
 
     def __init__(self, chains: Sequence[Chain], request: Request, convoy: Convoy | None = None) -> None:
         self._chains, self._request, self._convoy = chains, request, convoy
-        self._callbacks = [callback for space in chains[0].all_workspaces for callback in space.kernel.callbacks]
+        self._callbacks = chains[0].callbacks
         self._failures = [callback.failure for callback in self._callbacks]
         self._threads = 1 if self._failures else len(chains) if convoy else min(request.threads, len(chains))
         self._per_second = 0.0  # iterations or draws of every chain

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from posterity.compiler.kernel import Workspace
+from posterity.graph.routines.callback import Callback
 from posterity.inference.convoy import Convoy
 from posterity.inference.settings import Request
 from posterity.inference.store import Recorder
@@ -67,6 +68,11 @@ class Chain(ABC):
     @property
     def all_workspaces(self) -> list[Workspace]:
         return [*self.workspaces, self.recorder.workspace]
+
+    @property
+    def callbacks(self) -> list[Callback]:
+        """The Python functions that it calls. Chains that have any must take turns in the caller's thread."""
+        return [callback for workspace in self.all_workspaces for callback in workspace.kernel.callbacks]
 
     @abstractmethod
     def warm_up(self, first: int, last: int) -> None:

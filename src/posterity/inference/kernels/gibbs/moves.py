@@ -151,10 +151,8 @@ class Moves:
 
     def _ahead(self, measured: list[Node]) -> Kernel:
         """Functions of the leading variables alone, for several values of those, which can be drawn in advance."""
-        leading = self._standard.space.leading
-        copies = [{x: g.variable("proposed", x.shape) for x in leading} for _ in range(_PROPOSALS_AHEAD)]
-        values = [node for copy in copies for node in g.substitute(measured, copy)]
-        return Kernel([[x for copy in copies for x in copy.values()]], [values])
+        proposed, values = g.replicate(measured, self._standard.space.leading, _PROPOSALS_AHEAD)
+        return Kernel([proposed], [[node for own in values for node in own]])
 
     def _replaced(self, forest: Forest, new: list[Node]) -> list[Node]:
         replacement = dict(zip(self._standard.z[forest], new, strict=True))

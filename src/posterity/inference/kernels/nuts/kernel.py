@@ -124,10 +124,9 @@ class Nuts(TransitionKernel[NutsChain]):
         return NutsChain(self._functions, start, rng, self._settings, self.transform.space.leading_size)
 
     def form_convoy(self, chains: Sequence[NutsChain]) -> Convoy | None:
-        space, calls_python = self.transform.space, any(own.kernel.callbacks for own in chains[0].all_workspaces)
-        if len(chains) == 1 or calls_python or not suits_convoy(space):
+        if len(chains) == 1 or not suits_convoy(self.transform.space):
             return None
-        convoy = Convoy(space, len(chains))
+        convoy = Convoy(self.transform.space, len(chains))
         for chain, handle in zip(chains, convoy.handles, strict=True):
             chain.dynamics = chain.dynamics._replace(density=handle)
         return convoy
