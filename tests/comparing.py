@@ -1,4 +1,4 @@
-"""Compare two fits of one posterior, within their Monte Carlo errors."""
+"""Compare a fit with another or with exact moments, within Monte Carlo error."""
 
 import numpy as np
 from scipy import stats
@@ -18,3 +18,22 @@ def assert_same_posterior(fit, other, names=None):
     error = np.sqrt(0.25 * 0.75 * (1 / sizes[0] + 1 / sizes[1]))
     for column, share in (("lower", 0.25), ("upper", 0.75)):
         assert (abs((draws < b[column].to_numpy()).mean(axis=0) - share) <= limit * error).all(), (column, a, b)
+
+
+def grid_moments(grid, log_weights):
+    """The mean and the variance, by quadrature over the last axis of the weights and the first of the grid."""
+    weights = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
+    mean, square = (weights @ grid**k / weights.sum(axis=-1) for k in (1, 2))
+    return mean, square - mean**2
+
+
+def moment_errors(draws, mean, variance):
+    """Of the mean and the variance, in standard errors from the means of 20 stretches of each chain."""
+    moments = np.stack([draws - mean, np.square(draws - mean) - variance], axis=-1)
+    stretches = moments.reshape(20 * len(draws), -1, *moments.shape[2:]).mean(axis=1)
+    return stretches.mean(axis=0) / stats.sem(stretches)
+
+
+def error_limit(errors, chains=4):
+    """What the largest of so many `moment_errors` exceeds once in a thousand runs."""
+    return stats.t(20 * chains - 1).isf(0.0005 / errors.size)

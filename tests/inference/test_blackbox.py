@@ -8,7 +8,7 @@ import traceback
 import numpy as np
 import pytest
 from exactness import LIMIT, miscalibration
-from scipy import special
+from scipy import special, stats
 
 import posterity as po
 from benchmarks.agreement import disagreements
@@ -130,10 +130,14 @@ def test_awkward_posteriors(case):
     result = fit(boxed(function, size))
     assert result.problems == []
     squares = ((result["x"] - mean) / sd) ** 2
-    # Like coordinates are pooled. One with a long tail has an error that is far from normal, and a larger one.
-    rows = result.summary("x", derived={"square": squares if np.ndim(sd) else squares.mean(axis=-1)})
-    expected = np.append(np.broadcast_to(mean, size), np.ones(np.size(sd)))
-    assert (np.abs(rows["mean"] - expected) < 4.5 * rows["mcse"]).all()
+    derived, expected = {"square": squares}, np.ones(size)
+    if case == "skewed, 20":
+        # With a long tail, the error in one coordinate's mean square is far from normal. So the squares are pooled,
+        # and each coordinate's spread is judged by a bounded statistic: the chance of lying within one sd of the mean.
+        derived = {"square": squares.mean(axis=-1), "within": 1.0 * (squares < 1)}
+        expected = np.append(1, np.full(size, np.diff(stats.loggamma(2).cdf([mean - sd, mean + sd]))))
+    rows = result.summary("x", derived=derived)
+    assert (np.abs(rows["mean"] - np.append(np.broadcast_to(mean, size), expected)) < 4.5 * rows["mcse"]).all()
 
 
 def test_a_second_mode_is_not_hidden():

@@ -4,6 +4,7 @@ import signal
 
 import numpy as np
 import pytest
+from comparing import error_limit, grid_moments, moment_errors
 from scipy import stats
 
 import posterity as po
@@ -38,12 +39,9 @@ def passes(monkeypatch):
 def test_every_chain_finds_the_posterior_by_quadrature(chains, passes):
     b = _fit(rows=30, columns=2, chains=chains, draws=1000)["b"].values
     grid = np.stack(np.meshgrid(*[np.linspace(-4, 4, 201)] * 2), axis=-1).reshape(-1, 2)
-    weights = stats.t.pdf(Y[:30] - grid @ X[:30, :2].T, 5).prod(axis=1) * stats.norm.pdf(grid, 0, 2).prod(axis=1)
-    mean = np.average(grid, axis=0, weights=weights)
-    variance = np.average(np.square(grid - mean), axis=0, weights=weights)
-    stretches = np.stack([b - mean, np.square(b - mean) - variance], axis=-1).reshape(chains, 20, 50, 4).mean(axis=2)
-    errors = stretches.mean(axis=1) / stats.sem(stretches, axis=1)
-    assert np.abs(errors).max() < stats.t(19).isf(0.0005 / errors.size)
+    log_weights = stats.t.logpdf(Y[:30] - grid @ X[:30, :2].T, 5).sum(axis=1) - np.square(grid).sum(axis=1) / 8
+    errors = np.array([moment_errors(own[None], *grid_moments(grid, log_weights)) for own in b])
+    assert np.abs(errors).max() < error_limit(errors, chains=1)
     assert max(passes) == min(chains, 4)
 
 

@@ -2,29 +2,12 @@
 
 import numpy as np
 import pytest
+from comparing import error_limit, grid_moments, moment_errors
 from scipy import stats
 from scipy.special import expit
 
 import posterity as po
 from posterity.inference.kernels.gibbs import kernel, moves, predictors
-
-
-def _errors(draws, mean, variance):
-    """Of the mean and the variance, in standard errors from the means of 20 stretches of each chain."""
-    moments = np.stack([draws - mean, np.square(draws - mean) - variance], axis=-1)
-    stretches = moments.reshape(20 * len(draws), -1, *moments.shape[2:]).mean(axis=1)
-    return stretches.mean(axis=0) / stats.sem(stretches)
-
-
-def _limit(errors):
-    """What the largest of so many exceeds once in a thousand runs."""
-    return stats.t(79).isf(0.0005 / errors.size)
-
-
-def _moments(grid, log_weights):
-    weights = np.exp(log_weights - log_weights.max(axis=-1, keepdims=True))
-    mean, square = (weights @ grid**k / weights.sum(axis=-1) for k in (1, 2))
-    return mean, square - mean**2
 
 
 def _logistic(m, d):
@@ -47,8 +30,8 @@ def test_proposals_measured_ahead_give_the_posterior_by_quadrature_on_any_number
     ahead = draws(1)
     assert not np.array_equal(ahead, one_by_one)
     np.testing.assert_array_equal(ahead, draws(3))
-    errors = np.array([_errors(own, *_moments(grid, log_weights)) for own in (ahead, one_by_one)])
-    assert np.abs(errors).max() < _limit(errors)
+    errors = np.array([moment_errors(own, *grid_moments(grid, log_weights)) for own in (ahead, one_by_one)])
+    assert np.abs(errors).max() < error_limit(errors)
 
 
 @pytest.mark.parametrize("steps", [1, 3])
@@ -75,8 +58,8 @@ def test_predictors_found_ahead_beside_effects_give_the_posterior_by_quadrature(
     grid, u = np.linspace(-5, 5, 401), np.linspace(-4, 4, 161)
     rows = stats.poisson.pmf(y[:, None, None], np.exp(grid[:, None] + u)) @ stats.norm.pdf(u, 0, 0.5)
     log_weights = np.array([np.log(rows[cell == k]).sum(axis=0) for k in range(12)]) - grid**2 / 2
-    errors = _errors(fit["b"].values @ rotation.T, *_moments(grid, log_weights))
-    assert np.abs(errors).max() < _limit(errors)
+    errors = moment_errors(fit["b"].values @ rotation.T, *grid_moments(grid, log_weights))
+    assert np.abs(errors).max() < error_limit(errors)
 
 
 def test_sweeps_over_a_tables_margins_make_the_same_draws_as_over_its_rows(monkeypatch):
@@ -113,11 +96,11 @@ def test_batches_of_many_coefficients_give_the_posterior_by_quadrature():
     fit = po.fit(model, {}, method="gibbs", seed=1, progress=False)
     assert fit.source.method.startswith("Gibbs sweeps")
     grid = np.linspace(-8, 8, 1601)
-    mean, variance = _moments(grid, np.bincount(cell, y)[:, None] * grid - 10 * np.exp(grid) - grid**2 / 2.5)
+    mean, variance = grid_moments(grid, np.bincount(cell, y)[:, None] * grid - 10 * np.exp(grid) - grid**2 / 2.5)
     u = fit["u"].values
     predictor = fit["b"].values @ rotation.T + u
-    errors = np.array([_errors(predictor, mean, variance), _errors(u, mean / 5, variance / 25 + 0.2)])
-    assert np.abs(errors).max() < _limit(errors)
+    errors = np.array([moment_errors(predictor, mean, variance), moment_errors(u, mean / 5, variance / 25 + 0.2)])
+    assert np.abs(errors).max() < error_limit(errors)
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
@@ -132,7 +115,7 @@ def test_leaning_makes_errors_in_means_cancel_and_keeps_spreads_exact(family):
     fit = po.fit(model, {}, method="gibbs", seed=1, progress=False)
     grid = np.linspace(-8, 8, 1601)
     each_row = np.logaddexp(0, grid) if family == "bernoulli" else grid**2 / 2
-    moments = _moments(grid, np.bincount(group, y)[:, None] * grid - 20 * each_row - grid**2 / 2)
-    errors = _errors(fit["u"].values, *moments)
-    assert np.abs(errors).max() < _limit(errors)
+    moments = grid_moments(grid, np.bincount(group, y)[:, None] * grid - 20 * each_row - grid**2 / 2)
+    errors = moment_errors(fit["u"].values, *moments)
+    assert np.abs(errors).max() < error_limit(errors)
     assert fit.summary("u")["ess_bulk"].median() > 4000
