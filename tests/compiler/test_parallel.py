@@ -111,6 +111,8 @@ def test_draws_do_not_depend_on_the_threads(method, monkeypatch):
 class Counter:
     """A chain that notes its iterations, and calls `then` on reaching the hundredth."""
 
+    callbacks = ()
+
     def __init__(self, then=None):
         self.all_workspaces, self.made, self._then = [scatter(20_000, 300).workspace()], [], then
 
